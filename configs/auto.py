@@ -1,0 +1,36 @@
+"""The best recipe, for any folder of pictures; sizes are chosen for the data and the hardware.
+
+instdisc train FOLDER
+"""
+
+from ml_collections import ConfigDict
+
+from instdisc_jax.config import AUTO, defaults
+
+
+def get_config() -> ConfigDict:
+    config = defaults()
+    config.data.image_size = config.model.name = config.model.stem = AUTO
+    config.train.batch_size = config.train.epochs = AUTO
+    config.data.eval_crop = 1.0
+    config.augment.views = 2
+    config.augment.min_area = 0.3
+    config.augment.hue_ratio = 0.25
+    config.augment.color_probability = 0.8
+    config.augment.grey_first = False
+    config.model.head = "mlp"
+    config.model.init = "pytorch"
+    config.loss.name = "infonce"
+    config.loss.temperature = 0.2
+    config.loss.negatives = 1024
+    config.loss.shared_negatives = True
+    config.loss.bank_weight = 0.5
+    config.loss.batch_weight = 1.0
+    config.optim.name = "muon"
+    config.optim.learning_rate = 0.01
+    config.optim.weight_decay = 0.1
+    config.optim.schedule = "linear"
+    config.optim.warmup = 0.02
+    config.eval.k = 20
+    config.eval.temperature = 0.1
+    return config

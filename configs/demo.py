@@ -1,0 +1,21 @@
+"""A tiny encoder on 5,000 Fashion-MNIST images, in under two minutes on two cores.
+
+instdisc train demo
+"""
+
+from ml_collections import ConfigDict
+
+from instdisc_jax.config import preset
+
+
+def get_config() -> ConfigDict:
+    config = preset("auto")
+    config.data.source = "demo"
+    config.data.image_size = 28
+    config.augment.min_area = 0.5
+    config.model.name = "tiny"
+    config.train.batch_size = 200
+    config.train.epochs = 40
+    config.eval.every_epochs = 10
+    config.eval.baselines = True
+    return config

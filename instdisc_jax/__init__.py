@@ -1,0 +1,24 @@
+"""InstDisc (Wu et al., CVPR 2018): image embeddings without labels.
+
+The names in `__all__` are the public interface. Submodules are internal.
+"""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that `instdisc --help` does not wait for JAX.
+_MODULES = {
+    "InputError": "errors",
+    "knn_predict": "evaluate.knn",
+    "load": "run",
+    "nce_loss": "method.losses",
+    "preset": "config",
+    "train": "training",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

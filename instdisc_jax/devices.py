@@ -1,0 +1,151 @@
+"""The device axis: `pmap`, its collectives, and moving arrays on and off it.
+
+Shapes throughout the package: P devices in all, L of them on this host; a global batch of B, of
+which a device has b. A *mapped* array has a leading axis of L, one slice on each local device.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int, PyTree, Shaped
+
+_AXIS = "devices"
+
+
+def pmap(function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
+    return jax.pmap(function, axis_name=_AXIS, donate_argnums=donate)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+# Inside a pmapped function.
+
+
+def position() -> Int[Array, ""]:
+    return lax.axis_index(_AXIS)
+
+
+def total(tree: PyTree) -> PyTree:
+    return lax.psum(tree, _AXIS)
+
+
+def mean(tree: PyTree) -> PyTree:
+    return lax.pmean(tree, _AXIS)
+
+
+def gather(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
+    """Joins every device's `x` along `axis`: b becomes B."""
+    return lax.all_gather(x, _AXIS, axis=axis, tiled=True)
+
+
+def total_share(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
+    """Sums `x` over devices and keeps this device's share of `axis`: B becomes b."""
+    return lax.psum_scatter(x, _AXIS, scatter_dimension=axis, tiled=True)
+
+
+# On the host.
+
+
+@functools.cache
+def _mesh() -> Mesh:
+    """All devices in pmap's order, which is host by host."""
+    hosts = range(jax.process_count())
+    return Mesh([device for host in hosts for device in jax.local_devices(host)], (_AXIS,))
+
+
+def _put(tree: PyTree) -> PyTree:
+    return jax.device_put(tree, NamedSharding(_mesh().local_mesh, PartitionSpec(_AXIS)))
+
+
+def replicate(tree: PyTree) -> PyTree:
+    """Host arrays [...] to mapped arrays [L, ...]."""
+    local = jax.local_device_count()
+    return _put(jax.tree.map(lambda x: np.broadcast_to(x, (local, *np.shape(x))), tree))
+
+
+def split(tree: PyTree) -> PyTree:
+    """This host's arrays [L * b, ...] to mapped arrays [L, b, ...]."""
+    local = jax.local_device_count()
+    return _put(jax.tree.map(lambda x: x.reshape(local, len(x) // local, *x.shape[1:]), tree))
+
+
+def first(tree: PyTree) -> PyTree:
+    """Mapped arrays that are the same on every device, to host arrays. Waits for the device."""
+    return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], tree)
+
+
+def round_up(count: int) -> int:
+    """The least multiple of the device count that holds `count` items."""
+    return count + -count % jax.device_count()
+
+
+def host_share(count: int) -> slice:
+    """The part of `count` items, a multiple of the device count, that this host's devices take."""
+    size = count // jax.process_count()
+    return slice(jax.process_index() * size, (jax.process_index() + 1) * size)
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == 0
+
+
+def wait_for_hosts(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+# Between mapped arrays and global ones, which have no device axis. `sharded` is a tree of flags:
+# a sharded array is [L, R, ...] when mapped and [P * R, ...] when global; the rest are replicated.
+# Both directions consume their input, so that a bank that fills the device is never held twice.
+
+
+def _spec(sharded: bool) -> PartitionSpec:
+    return PartitionSpec(_AXIS) if sharded else PartitionSpec()
+
+
+def global_sharding(sharded: bool) -> NamedSharding:
+    return NamedSharding(_mesh(), _spec(sharded))
+
+
+@functools.cache
+def _reshaper(flags: tuple[bool, ...], to_global: bool) -> Callable[..., list[Array]]:
+    plain, mapped = [_spec(flag) for flag in flags], [_spec(True)] * len(flags)
+    reshape = jnp.squeeze if to_global else jnp.expand_dims
+    function = jax.shard_map(
+        lambda leaves: [reshape(x, 0) for x in leaves],
+        mesh=_mesh(),
+        in_specs=(mapped if to_global else plain,),
+        out_specs=plain if to_global else mapped,
+        check_vma=False,
+    )
+    return jax.jit(function, donate_argnums=0)
+
+
+def _relabel(x: Array, mesh: Mesh) -> Array:
+    """The same buffers, seen as slices of an array over `mesh`."""
+    return jax.make_array_from_single_device_arrays(
+        (mesh.size, *x.shape[1:]),
+        NamedSharding(mesh, _spec(True)),
+        [shard.data for shard in x.addressable_shards],
+    )
+
+
+def to_global(tree: PyTree, sharded: PyTree) -> PyTree:
+    leaves, structure = jax.tree.flatten(tree)
+    reshape = _reshaper(tuple(jax.tree.leaves(sharded)), True)
+    return structure.unflatten(reshape([_relabel(x, _mesh()) for x in leaves]))
+
+
+def to_mapped(tree: PyTree, sharded: PyTree) -> PyTree:
+    leaves, structure = jax.tree.flatten(tree)
+    reshape = _reshaper(tuple(jax.tree.leaves(sharded)), False)
+    return structure.unflatten([_relabel(x, _mesh().local_mesh) for x in reshape(leaves)])

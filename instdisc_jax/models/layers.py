@@ -1,0 +1,121 @@
+"""Layers with PyTorch's arithmetic, and the factory that gives a network's layers one style."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from instdisc_jax import devices
+
+BN_MOMENTUM = 0.9
+BN_EPSILON = 1e-5
+
+Maps = Float[Array, "b H W C"]
+
+
+class BatchNorm(nnx.Module):
+    """Unlike Flax's, keeps the unbiased variance, as PyTorch does. Statistics are float32."""
+
+    def __init__(self, width: int, training: bool, synchronised: bool):
+        self.scale = nnx.Param(np.ones(width, np.float32))
+        self.bias = nnx.Param(np.zeros(width, np.float32))
+        self.mean = nnx.BatchStat(np.zeros(width, np.float32))
+        self.var = nnx.BatchStat(np.ones(width, np.float32))
+        self.training, self.synchronised = training, synchronised
+
+    def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch C"]:
+        wide = x.astype(jnp.float32)
+        mean, var = self.mean[...], self.var[...]
+        if self.training:
+            # Both moments come from one pass over the activations.
+            axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
+            mean, square = wide.mean(axes), jnp.square(wide).mean(axes)
+            if self.synchronised:
+                mean, square = devices.mean((mean, square))
+                count *= jax.device_count()
+            var = jnp.maximum(square - mean**2, 0)
+            for running, new in (self.mean, mean), (self.var, var * count / max(count - 1, 1)):
+                running.set_value(BN_MOMENTUM * running[...] + (1 - BN_MOMENTUM) * new)
+        gain = self.scale[...] * jax.lax.rsqrt(var + BN_EPSILON)
+        return ((wide - mean) * gain + self.bias[...]).astype(x.dtype)
+
+
+@dataclasses.dataclass
+class Layers:
+    """Makes layers. NumPy draws the first weights, which spares compiling an initialiser each."""
+
+    rng: np.random.Generator
+    he_init: bool
+    dtype: Any
+    training: bool
+    synchronised: bool
+
+    def _uniform(self, inputs: int) -> Any:
+        """PyTorch's default initialiser."""
+        bound = inputs**-0.5
+        return lambda _, shape, dtype: (2 * self.rng.random(shape, dtype) - 1) * bound
+
+    def _he_fan_out(self, _: Array, shape: tuple[int, ...], dtype: Any) -> Any:
+        fan_out = shape[0] * shape[1] * shape[3]
+        return self.rng.standard_normal(shape, dtype) * math.sqrt(2 / fan_out)
+
+    def conv(
+        self, inputs: int, outputs: int, size: int, stride: int = 1, padding: int | None = None
+    ) -> nnx.Conv:
+        return nnx.Conv(
+            inputs,
+            outputs,
+            (size, size),
+            stride,
+            padding=size // 2 if padding is None else padding,  # "SAME" differs at stride 2.
+            use_bias=False,
+            dtype=self.dtype,
+            kernel_init=self._he_fan_out if self.he_init else self._uniform(inputs * size**2),
+            rngs=nnx.Rngs(0),
+        )
+
+    def linear(self, inputs: int, outputs: int, bias: bool = True) -> nnx.Linear:
+        return nnx.Linear(
+            inputs,
+            outputs,
+            use_bias=bias,
+            dtype=self.dtype,
+            kernel_init=self._uniform(inputs),
+            bias_init=self._uniform(inputs),
+            rngs=nnx.Rngs(0),
+        )
+
+    def norm(self, width: int) -> BatchNorm:
+        return BatchNorm(width, self.training, self.synchronised)
+
+
+class Unit(nnx.Module):
+    """A convolution or dense layer, then BatchNorm and ReLU."""
+
+    def __init__(self, layers: Layers, layer: nnx.Conv | nnx.Linear):
+        self.layer, self.bn = layer, layers.norm(layer.out_features)
+
+    def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch C2"]:
+        return nnx.relu(self.bn(self.layer(x)))
+
+
+def max_pool(x: Maps, size: int, padding: int = 0) -> Maps:
+    """Pools with stride 2. A map smaller than the window passes through."""
+    if x.shape[1] + 2 * padding < size:
+        return x
+    return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
+
+
+def pool_to(x: Maps, side: int) -> Float[Array, "b side side C"]:
+    """Averages to a side × side grid, with the cells of PyTorch's adaptive pooling."""
+    if x.shape[1] == side:
+        return x
+    cell, pixel, size = np.arange(side)[:, None], np.arange(x.shape[1]), x.shape[1]
+    inside = (pixel >= cell * size // side) & (pixel < -(-(cell + 1) * size // side))
+    weights = jnp.asarray(inside / inside.sum(1, keepdims=True), x.dtype)
+    return jnp.einsum("ih,jw,bhwc->bijc", weights, weights, x)

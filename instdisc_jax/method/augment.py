@@ -1,0 +1,140 @@
+"""Random views of images, on the device."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
+
+from instdisc_jax import devices
+from instdisc_jax.method import colour
+from instdisc_jax.method.step import Batch
+
+Image = Float[Array, "S S C"]
+Draw = Callable[[int], Float[Array, "K"]]  # Gives so many fresh numbers, uniform from 0 to 1.
+
+_CROP_TRIES = 10
+_DRAWS = 48  # Enough for one view with everything switched on.
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """The `augment` keys of the config, and these two."""
+
+    image_size: int
+    crop: bool  # False where the host has cropped already.
+    views: int
+    min_area: float
+    flip: bool
+    rotation: float
+    color_strength: float
+    hue_ratio: float
+    color_probability: float
+    grey_probability: float
+    grey_first: bool
+    gamma: float
+    blur_probability: float
+    solarize_probability: float
+
+
+def augment_batch(
+    a: Augmentation, resident: bool, key: PRNGKeyArray, batch: Batch
+) -> Float[Array, "V b S S C"]:
+    """Draws depend on an image's place in the global batch, and not on the device count."""
+    images = batch["images"][batch["index"]] if resident else batch["images"]
+    images = jnp.broadcast_to(images.swapaxes(0, 1), (a.views, len(images), *images.shape[2:]))
+    places = devices.position() * images.shape[1] + jnp.arange(images.shape[1])
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+    numbers = jax.vmap(lambda k: jax.random.uniform(k, (a.views, _DRAWS)), 0, 1)(keys)
+    return jax.vmap(jax.vmap(lambda x, u: augment(a, x, u)))(images, numbers)
+
+
+def augment(
+    a: Augmentation, pixels: UInt8[Array, "T T C"], numbers: Float[Array, "draws"]
+) -> Image:
+    def draw(count: int) -> Float[Array, "K"]:
+        nonlocal numbers
+        drawn, numbers = numbers[:count], numbers[count:]
+        return drawn
+
+    image = pixels.astype(jnp.float32) / 255
+    if a.crop:
+        image = crop(image, crop_box(draw, a.min_area), a.image_size)
+    if a.flip:
+        image = jnp.where(draw(1) < 0.5, image[:, ::-1], image)
+    if a.rotation:
+        image = rotate(image, math.radians(a.rotation) * (2 * draw(1)[0] - 1))
+    image = _recolour(a, image, draw)
+    if a.gamma:
+        image = jnp.maximum(image, 1e-6) ** jnp.exp(a.gamma * (2 * draw(1) - 1))
+    if a.blur_probability:  # Sigma is 0.1 to 2 pixels at 224, and in proportion at other sizes.
+        sigma = (0.1 + 1.9 * draw(1)[0]) * a.image_size / 224
+        image = jnp.where(draw(1) < a.blur_probability, blur(image, sigma), image)
+    if a.solarize_probability:
+        image = jnp.where((draw(1) < a.solarize_probability) & (image >= 0.5), 1 - image, image)
+    return image
+
+
+def _recolour(a: Augmentation, image: Image, draw: Draw) -> Image:
+    grey = draw(1) < a.grey_probability
+
+    def maybe_grey(x: colour.Planes) -> colour.Planes:
+        return [jnp.where(grey, colour.luma(x), plane) for plane in x]
+
+    planes = list(jnp.unstack(image, axis=-1))
+    if a.grey_first:
+        planes = maybe_grey(planes)
+    if a.color_strength:
+        limits = a.color_strength * jnp.array([1, 1, 1, a.hue_ratio])
+        amounts = limits * (2 * draw(4) - 1) * (draw(1) < a.color_probability)
+        planes = colour.jitter(planes, amounts, jnp.argsort(draw(4)))
+    if not a.grey_first:
+        planes = maybe_grey(planes)
+    return jnp.stack(planes, axis=-1)
+
+
+def crop_box(draw: Draw, min_area: float) -> Float[Array, "4"]:
+    """Top, left, height and width as shares of a square: the first try that fits, or all of it."""
+    area = min_area + (1 - min_area) * draw(_CROP_TRIES)
+    aspect = (4 / 3) ** (2 * draw(_CROP_TRIES) - 1)
+    sizes = jnp.sqrt(jnp.stack([area / aspect, area * aspect], axis=1))
+    fits = (sizes <= 1).all(axis=1)
+    size = jnp.where(fits.any(), sizes[jnp.argmax(fits)], 1)
+    return jnp.concatenate([draw(2) * (1 - size), size])
+
+
+def _filter(image: Image, rows: Float[Array, "S T"], columns: Float[Array, "S T"]) -> Image:
+    """A separable filter as two matrix products, which every device does quicker than a gather."""
+    rows, columns = (w / w.sum(axis=1, keepdims=True) for w in (rows, columns))
+    return jnp.einsum("jw,iwc->ijc", columns, jnp.einsum("ih,hwc->iwc", rows, image))
+
+
+def crop(image: Image, box: Float[Array, "4"], size: int) -> Image:
+    """Resizes the box bilinearly, with antialiasing."""
+    side = len(image)
+
+    def weights(start: Scalar, length: Scalar) -> Float[Array, "S T"]:
+        stride = length * side / size
+        centres = start * side + (jnp.arange(size) + 0.5) * stride
+        distance = jnp.abs(centres[:, None] - (jnp.arange(side) + 0.5))
+        return jnp.maximum(1 - distance / jnp.maximum(stride, 1), 0)
+
+    return _filter(image, weights(box[0], box[2]), weights(box[1], box[3]))
+
+
+def blur(image: Image, sigma: Scalar) -> Image:
+    pixel = jnp.arange(len(image))
+    weights = jnp.exp(-0.5 * jnp.square((pixel[:, None] - pixel) / sigma))
+    return _filter(image, weights, weights)
+
+
+def rotate(image: Image, angle: Scalar) -> Image:
+    """Turns anticlockwise about the centre. Corners are mirrored, so they do not tell the angle."""
+    centre = (len(image) - 1) / 2
+    y, x = jnp.indices(image.shape[:2]) - centre
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    source = [centre + cos * y + sin * x, centre - sin * y + cos * x]
+    return jax.vmap(lambda plane: map_coordinates(plane, source, 1, mode="mirror"), 2, 2)(image)

@@ -1,0 +1,43 @@
+"""Shrunken copies of large photos, so that only the first epoch decodes them whole."""
+
+import dataclasses
+import hashlib
+import os
+import uuid
+from pathlib import Path
+
+import cv2
+
+from instdisc_jax.data import crops
+from instdisc_jax.data.decode import Photo
+from instdisc_jax.data.split import Split, Stored
+from instdisc_jax.errors import RunError
+
+_QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 95]
+
+
+def cached(split: Split, source: str, folder: str, short_side: int) -> Split:
+    """A copy's name comes from its file's path, size and time, so a changed file gets a new one."""
+    root = Path(folder).expanduser().resolve()
+
+    def read(row: int) -> Stored:
+        key = ascii((source, split.ids[row], split.stamp(row), short_side))
+        name = hashlib.sha256(key.encode()).hexdigest()
+        path = root / name[:2] / name[2:32]  # With no suffix, it is never listed as a picture.
+        if path.exists():
+            return path.read_bytes()
+        stored = split.read(row)
+        photo = Photo(stored)
+        if not isinstance(stored, bytes) or min(photo.height, photo.width) < 1.5 * short_side:
+            return stored
+        copy = cv2.imencode(".jpg", crops.shrunken(photo, short_side)[..., ::-1], _QUALITY)[1]
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_name(uuid.uuid4().hex)
+            partial.write_bytes(copy.tobytes())
+            os.replace(partial, path)
+        except OSError as error:  # No fault of the photo's.
+            raise RunError(f"Cannot write to data.cache_dir={folder}: {error}") from error
+        return copy.tobytes()
+
+    return dataclasses.replace(split, read=read)

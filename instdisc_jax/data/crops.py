@@ -1,0 +1,75 @@
+"""The host's part in preparing an image: cutting a box out of it and resizing that."""
+
+import math
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from instdisc_jax.data.decode import Photo
+from instdisc_jax.data.split import Picture
+
+_TRIES = 10
+DRAWS = 2 * _TRIES + 2  # The random numbers that one crop takes.
+
+
+def _resize(picture: Picture, width: int, height: int, method: int) -> Picture:
+    return cv2.resize(picture, (width, height), interpolation=method).reshape(height, width, -1)
+
+
+def _smooth(picture: Picture, width: int, height: int) -> Picture:
+    shrinks = picture.shape[1] > width or picture.shape[0] > height
+    return _resize(picture, width, height, cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+
+
+def centre(photo: Photo, size: int, share: float = 1.0) -> UInt8[np.ndarray, "S S C"]:
+    """The central square whose side is `share` of the short side."""
+    # Leaving the last halving to the resize gives a JPEG the same result as a PNG.
+    picture = photo.pixels(share * min(photo.height, photo.width) / size / 2)
+    height, width = picture.shape[:2]
+    side = max(round(share * min(height, width)), 1)
+    top, left = (height - side) // 2, (width - side) // 2
+    return _smooth(picture[top : top + side, left : left + side], size, size)
+
+
+def shrunken(photo: Photo, short_side: int) -> Picture:
+    """The whole picture, at most `short_side` on its short side."""
+    picture = photo.pixels(min(photo.height, photo.width) / short_side)
+    scale = min(short_side / min(picture.shape[:2]), 1)
+    return _smooth(picture, round(picture.shape[1] * scale), round(picture.shape[0] * scale))
+
+
+def _box(height: int, width: int, min_area: float, draws: list[float]) -> tuple[float, ...]:
+    """Top, left, height and width as shares, distributed as in torchvision's RandomResizedCrop."""
+    for area, aspect in zip(draws[:_TRIES], draws[_TRIES:-2], strict=True):
+        area = min_area + (1 - min_area) * area
+        aspect = (4 / 3) ** (2 * aspect - 1) * height / width
+        tall, wide = math.sqrt(area / aspect), math.sqrt(area * aspect)
+        if tall <= 1 and wide <= 1:
+            return draws[-2] * (1 - tall), draws[-1] * (1 - wide), tall, wide
+    tall, wide = min(4 / 3 * width / height, 1), min(4 / 3 * height / width, 1)
+    return (1 - tall) / 2, (1 - wide) / 2, tall, wide
+
+
+def random_crops(
+    photo: Photo, size: int, min_area: float, draws: Float[np.ndarray, "V draws"]
+) -> list[UInt8[np.ndarray, "S S C"]]:
+    """One crop for each row of uniform numbers, from a single decoding."""
+    boxes = [_box(photo.height, photo.width, min_area, row) for row in draws.tolist()]
+    picture = photo.pixels(min(min(b[2] * photo.height, b[3] * photo.width) for b in boxes) / size)
+    height, width = picture.shape[:2]
+    if (height - width) * (photo.height - photo.width) < 0:  # It was stored on its side.
+        boxes = [(left, top, wide, tall) for top, left, tall, wide in boxes]
+    crops = []
+    for top, left, tall, wide in boxes:
+        y, x = int(top * height), int(left * width)
+        crop = picture[y : y + max(round(tall * height), 1), x : x + max(round(wide * width), 1)]
+        # Bilinear sampling is far quicker, and skips no pixel until it shrinks by 2.
+        method = cv2.INTER_AREA if max(crop.shape[:2]) > 2 * size else cv2.INTER_LINEAR
+        crops.append(_resize(crop, size, size, method))
+    return crops
+
+
+def stored_size(image_size: int, short_side: int) -> int:
+    """The side of the squares that the device crops from, or 0 where the host should crop."""
+    return 0 if image_size > 96 else min(max(short_side, image_size), image_size * 3 // 2)

@@ -1,0 +1,75 @@
+"""Opens a SOURCE: a folder, a TFDS data set, the demo sample or generated images."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from instdisc_jax.data.folder import open_folder
+from instdisc_jax.data.split import Dataset, Numbered, Picture, Split
+from instdisc_jax.errors import InputError
+
+MAX_IMAGES = 2**31 - 2**20  # Rows are numbered in int32, with room for padding.
+
+
+def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
+    source = os.fspath(source)
+    if source == "demo":
+        with np.load(Path(__file__).with_name("fashion_mnist.npz")) as arrays:
+            return from_arrays("demo", arrays)
+    if source.startswith("synthetic:"):
+        return _synthetic(source)
+    if source.startswith("tfds:"):
+        from instdisc_jax.data import tfds
+
+        return tfds.open_named(source.removeprefix("tfds:"), tfds_dir)
+    if not source:
+        raise InputError("No data is named; give a folder of pictures, tfds:NAME or demo.")
+
+    remote = "://" in source
+    path = epath.Path(source) if remote else epath.Path(source).expanduser().resolve()
+    if not path.is_dir():
+        problem = "is not a folder" if path.exists() else "does not exist"
+        raise InputError(f"{source} {problem}; give a folder of pictures, tfds:NAME or demo.")
+    # TFDS keeps a data set in NAME/VERSION.
+    prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")] if not remote else []
+    for folder in [path, *sorted(prepared, reverse=True)]:
+        if (folder / "features.json").exists() and (folder / "dataset_info.json").exists():
+            from instdisc_jax.data import tfds
+
+            return tfds.open_prepared(folder)
+    if remote:
+        raise InputError(f"{source} is no TFDS data set; mount a bucket of pictures as a folder.")
+    return open_folder(source)
+
+
+def from_arrays(source: str, arrays: Mapping[str, np.ndarray]) -> Dataset:
+    """`arrays` has `classes`, and grey `images` and `labels` for `train_` and for `test_`."""
+
+    def split(name: str) -> Split:
+        images, labels = arrays[f"{name}_images"][..., None], arrays[f"{name}_labels"].tolist()
+        return Split(Numbered(f"{name}/", len(images)), images.__getitem__, labels.__getitem__)
+
+    splits = {name: split(name) for name in ("train", "test")}
+    return Dataset(source, splits, arrays["classes"].tolist())
+
+
+def _synthetic(source: str) -> Dataset:
+    """Ten patterns of colour under noise, 16 pixels a side, made as they are read."""
+    count = source.removeprefix("synthetic:")
+    if not (count.isdecimal() and 0 < int(count) <= MAX_IMAGES):
+        raise InputError(f"{source} must be synthetic:N, with N from 1 to {MAX_IMAGES}.")
+    patterns = np.random.default_rng(0).integers(0, 128, (10, 4, 4, 3), np.uint8)
+    patterns = patterns.repeat(4, axis=1).repeat(4, axis=2)
+
+    def split(name: str, size: int, seed: int) -> Split:
+        def read(row: int) -> Picture:
+            noise = np.random.default_rng((seed, row)).integers(0, 128, (16, 16, 3), np.uint8)
+            return patterns[row % 10] + noise
+
+        return Split(Numbered(f"{name}/", size), read, lambda row: row % 10)
+
+    train, test = split("train", int(count), 1), split("test", min(int(count), 1000), 2)
+    return Dataset(source, {"train": train, "test": test}, list("0123456789"))

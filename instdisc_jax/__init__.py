@@ -13,7 +13,7 @@ _MODULES = {
     "load": "run",
     "nce_loss": "method.losses",
     "preset": "config",
-    "train": "training",
+    "train": "training.loop",
 }
 __all__ = list(_MODULES)
 

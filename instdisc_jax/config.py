@@ -19,8 +19,15 @@ _MAY_BE_AUTO = (
     "data.stored_size",
     "model.name",
     "model.stem",
+    "optim.learning_rate",
     "train.batch_size",
     "train.epochs",
+)
+
+# When a run resumes. Its images are checked apart from where they are.
+_MAY_CHANGE = (
+    *("log.", "checkpoint.", "eval.", "train.stop_after_steps"),
+    *("data.source", "data.tfds_dir", "data.workers", "data.processes", "data.cache_dir"),
 )
 
 _DEFAULTS: dict[str, Any] = {
@@ -165,7 +172,8 @@ def updated(config: ConfigDict, changes: ConfigDict | Mapping[str, Any]) -> Conf
     result = defaults()
     for key, value in (flatten(config) | flatten(changes)).items():
         _default(key)
-        result[key] = value
+        section, _, name = key.rpartition(".")
+        (result[section] if section else result)[name] = value
     return result
 
 
@@ -232,10 +240,8 @@ def validate(config: ConfigDict) -> None:
 
 def for_resuming(stored: ConfigDict, given: ConfigDict) -> tuple[ConfigDict, list[str]]:
     """`given` with the stored run's automatic choices, and the changes that it may not make."""
-    free = ("log.", "checkpoint.", "eval.", "train.stop_after_steps", "data.source", "data.tfds_dir")
-    free += ("data.workers", "data.processes", "data.cache_dir")  # type: ignore[assignment]
     old, new = flatten(stored), flatten(given)
     new |= {key: old[key] for key in _MAY_BE_AUTO if new[key] == AUTO}
     new["init"] = new["init"] or old["init"]
-    changed = [key for key in new if new[key] != old[key] and not key.startswith(free)]
+    changed = [key for key in new if new[key] != old[key] and not key.startswith(_MAY_CHANGE)]
     return updated(given, new), [f"{key}={old[key]}, not {new[key]}" for key in changed]

@@ -83,24 +83,42 @@ def first(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], tree)
 
 
+def joined(x: Shaped[Array, "L b ..."]) -> Shaped[np.ndarray, "L*b ..."]:
+    """The inverse of `split`. Waits for the device."""
+    return np.asarray(x).reshape(-1, *x.shape[2:])
+
+
 def round_up(count: int) -> int:
     """The least multiple of the device count that holds `count` items."""
     return count + -count % jax.device_count()
 
 
-def host_share(count: int) -> slice:
-    """The part of `count` items, a multiple of the device count, that this host's devices take."""
-    size = count // jax.process_count()
-    return slice(jax.process_index() * size, (jax.process_index() + 1) * size)
+def host_share(count: int) -> range:
+    """The items that this host's devices take. Those from `count` on are padding."""
+    size = round_up(count) // jax.process_count()
+    return range(jax.process_index() * size, (jax.process_index() + 1) * size)
+
+
+def take_share(x: Shaped[np.ndarray, "N ..."], padding: int = 0) -> Shaped[np.ndarray, "n ..."]:
+    """This host's share of `x`, which every host has whole."""
+    rows = host_share(len(x))
+    part = x[rows.start : rows.stop]
+    if len(part) == len(rows):
+        return part
+    return np.concatenate([part, np.full((len(rows) - len(part), *x.shape[1:]), padding, x.dtype)])
 
 
 def is_first_host() -> bool:
     return jax.process_index() == 0
 
 
-def wait_for_hosts(name: str) -> None:
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(name)
+def from_all_hosts(x: Shaped[np.ndarray, "n ..."]) -> Shaped[np.ndarray, "hosts*n ..."]:
+    """Joins every host's `x`, of one shape, in the hosts' order."""
+    return x if jax.process_count() == 1 else multihost_utils.process_allgather(x, tiled=True)
+
+
+def on_any_host(flag: bool) -> bool:
+    return bool(from_all_hosts(np.array([flag])).any())
 
 
 # Between mapped arrays and global ones, which have no device axis. `sharded` is a tree of flags:

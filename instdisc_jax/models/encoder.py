@@ -66,10 +66,11 @@ def build(config: ConfigDict, *, training: bool) -> Encoder:
         synchronised=config.model.sync_batch_norm,
     )
     graph, params, stats = nnx.split(_Network(layers, config.model), nnx.Param, nnx.BatchStat)
+    own = list(params)  # A caller's `params` may hold a classifier too.
     mean, std = np.float32(config.data.mean), np.float32(config.data.std)
 
     def apply(params: Weights, stats: Weights, pixels: Pixels) -> tuple[dict[str, Array], Weights]:
-        network = nnx.merge(graph, params, stats, copy=True)
+        network = nnx.merge(graph, {name: params[name] for name in own}, stats, copy=True)
         outputs = network(((pixels - mean) / std).astype(layers.dtype))
         return outputs, nnx.to_pure_dict(nnx.state(network, nnx.BatchStat))
 

@@ -1,0 +1,207 @@
+"""Orbax checkpoints: nested dicts of arrays with no device axis, in RUN/checkpoints/STEP."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jaxtyping import PyTree
+
+from instdisc_jax import devices, layout
+from instdisc_jax.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+Tree = dict[str, Any]
+T = TypeVar("T")
+
+_MARKER = "commit_success.txt"  # Orbax writes it last. Locally, it then renames the directory.
+
+
+class Damaged(RunError):
+    """A checkpoint does not open, or its content is not what was saved."""
+
+
+def steps(run: epath.Path) -> list[int]:
+    """Of the checkpoints that were saved whole, oldest first."""
+    folder = run / "checkpoints"
+    paths = [p for p in folder.iterdir() if p.name.isdecimal()] if folder.exists() else []
+    return sorted(int(p.name) for p in paths if layout.is_local(p) or (p / _MARKER).exists())
+
+
+def newest(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
+    """The newest step for which `attempt` finds no damage, and what it gives."""
+    *older, step = steps(run) or [None]
+    if step is None:
+        raise InputError(f"{run} has no checkpoint yet; train it first.")
+    while True:
+        try:
+            return step, attempt(step)
+        except Damaged as error:
+            if not older:
+                raise
+            step = older.pop()
+            log.warning("%s It is kept. Using the checkpoint of step %d.", error, step)
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return " ".join(str(error).partition("[source locations")[0].split())[:400] or repr(error)
+
+
+def _bit_sum(x: Any) -> Any:
+    return x.view(f"uint{8 * x.dtype.itemsize}").sum(dtype=np.uint32)
+
+
+def _checksum(tree: PyTree) -> np.ndarray:
+    """Orbax does not notice flipped bits. This sum does, whatever the sharding and zero padding."""
+
+    def of(x: Any) -> int:
+        if isinstance(x, jax.Array) and not x.is_fully_replicated:
+            return int(jax.jit(_bit_sum)(x))
+        return int(_bit_sum(np.ascontiguousarray(x)))
+
+    return np.array(sum(map(of, jax.tree.leaves(tree))) % 2**32, np.uint32)
+
+
+def _read(path: epath.Path, args_for: Callable[[Tree], Tree]) -> Tree:
+    """`args_for` takes the stored tree's outline, and says how to restore the parts wanted."""
+    problem, tree = "", {}
+    try:
+        # Unlike a Checkpointer, the handler does not wait for hosts that have failed.
+        handler = ocp.PyTreeCheckpointHandler()
+        outline = handler.metadata(path).tree
+        args = args_for(outline)
+        args["checksums"] = _as_numpy(outline["checksums"])
+        item = jax.tree.map(lambda _: 0, args)
+        tree = handler.restore(path, args=ocp.args.PyTreeRestore(item, args, partial_restore=True))
+    except Exception as error:  # Orbax and TensorStore raise all kinds.
+        problem = _cause(error)
+    if devices.on_any_host(bool(problem)):
+        raise Damaged(f"The checkpoint {path} is damaged: {problem or 'see the other hosts'}.")
+    checksums = tree.pop("checksums")
+    wrong = [name for name in sorted(tree) if _checksum(tree[name]) != checksums[name]]
+    if devices.on_any_host(bool(wrong)):
+        raise Damaged(f"The checkpoint {path} is damaged: wrong checksum of {', '.join(wrong)}.")
+    return tree
+
+
+def _as_numpy(outline: PyTree) -> PyTree:
+    return jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), outline)
+
+
+def read(run: epath.Path, step: int, names: Sequence[str]) -> Tree:
+    """These parts of a checkpoint, as NumPy arrays."""
+    path = run / "checkpoints" / str(step)
+    return _read(path, lambda outline: {name: _as_numpy(outline[name]) for name in names})
+
+
+def _key_names(path: Sequence[Any]) -> list[str]:
+    """Places in tuples are left out, so that Optax may regroup its states."""
+    named = [key for key in path if not isinstance(key, jax.tree_util.SequenceKey)]
+    return [jax.tree_util.keystr((key,), simple=True) for key in named]
+
+
+def _as_dicts(tree: PyTree) -> Tree:
+    result: Tree = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        *parents, name = _key_names(path)
+        node = functools.reduce(lambda node, key: node.setdefault(key, {}), parents, result)
+        assert name not in node, f"two arrays are named {path}"
+        node[name] = leaf
+    return result
+
+
+def _sharded(state: PyTree) -> PyTree:
+    return jax.tree.map_with_path(lambda path, _: path[0].key == "bank", state)
+
+
+def restore(run: epath.Path, like: PyTree) -> tuple[int, PyTree]:
+    """The newest sound state, mapped. `like` has the shapes of its global arrays.
+
+    Each host reads only its own rows of the bank. Damaged checkpoints are renamed, to stay clear
+    of the steps that will be saved again.
+    """
+
+    def how(x: jax.ShapeDtypeStruct, sharded: bool) -> ocp.ArrayRestoreArgs:
+        sharding = devices.global_sharding(sharded)  # Not strict: the bank's padding may change.
+        return ocp.ArrayRestoreArgs(sharding=sharding, global_shape=x.shape, strict=not sharded)
+
+    args = _as_dicts(jax.tree.map(how, like, _sharded(like)))
+    folder = run / "checkpoints"
+    step, tree = newest(run, lambda step: _read(folder / str(step), lambda _: dict(args)))
+    for later in steps(run) if devices.is_first_host() else []:
+        if later > step:
+            names = (folder / f"{later}.damaged{n or ''}" for n in itertools.count())
+            (folder / str(later)).rename(next(name for name in names if not name.exists()))
+
+    def stored(path: Sequence[Any], _: Any) -> jax.Array:
+        return functools.reduce(dict.__getitem__, _key_names(path), tree)
+
+    return step, devices.to_mapped(jax.tree.map_with_path(stored, like), _sharded(like))
+
+
+class Saver(contextlib.AbstractContextManager["Saver"]):
+    """Writes in the background. Older checkpoints go only once a newer one is whole."""
+
+    def __init__(self, run: epath.Path, keep: int):
+        self._run, self._folder, self._keep = run, run / "checkpoints", keep
+        options = ocp.options.AsyncOptions(post_finalization_callback=self._prune)
+        self._orbax = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler(), async_options=options)
+        if devices.is_first_host():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._remove_unfinished()
+
+    def _remove_unfinished(self) -> None:
+        whole = steps(self._run)
+        for path in list(self._folder.iterdir()):
+            unmarked = path.name.isdecimal() and int(path.name) not in whole
+            if unmarked or ".orbax-checkpoint-tmp" in path.name or path.name.endswith(".deleting"):
+                path.rmtree()
+
+    def _prune(self) -> None:
+        for step in steps(self._run)[: -self._keep] if devices.is_first_host() else []:
+            path = self._folder / str(step)
+            if layout.is_local(path):  # First make it cease to be a checkpoint, in one move.
+                path = path.rename(self._folder / f"{uuid.uuid4().hex}.deleting")
+            else:
+                (path / _MARKER).unlink()
+            path.rmtree()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            kept = "".join(f" The one of step {n} is intact." for n in steps(self._run)[-1:])
+            message = f"Cannot save a checkpoint in {self._folder}: {_cause(error)}.{kept}"
+            raise RunError(message) from error
+
+    def write(self, step: int, tree: Tree) -> None:
+        tree = tree | {"checksums": {name: _checksum(tree[name]) for name in sorted(tree)}}
+        with self._explained():
+            self._orbax.save(self._folder / str(step), args=ocp.args.PyTreeSave(tree))
+
+    def save(self, step: int, state: PyTree) -> PyTree:
+        """Takes the mapped state, and gives it back once it has been copied off the devices."""
+        whole = devices.to_global(state, _sharded(state))
+        self.write(step, _as_dicts(whole))
+        return devices.to_mapped(whole, _sharded(whole))
+
+    def check(self) -> None:
+        with self._explained():
+            self._orbax.check_for_errors()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        if kind is None or jax.process_count() == 1:  # After an error, other hosts may be gone.
+            with self._explained():
+                self._orbax.wait_until_finished()
+                self._orbax.close()

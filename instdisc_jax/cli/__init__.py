@@ -1,0 +1,91 @@
+"""The `instdisc` command. Its modules import JAX only inside a command, so --help is instant."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from instdisc_jax.cli import converting, evaluating, exploring, runtime, training
+from instdisc_jax.errors import InputError, RunError
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object):
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help.")
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="instdisc",
+        description="Image embeddings without labels. Try: instdisc train demo",
+        epilog="Exit status: 0 done; 2 wrong input; 75 saved and stopped by a signal; 1 else.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in training, evaluating, exploring, converting:
+        module.add_commands(commands)
+    if arguments and arguments[0] not in (*commands.choices, "-h", "--help"):
+        source = arguments[0] == "demo" or ":" in arguments[0] or os.path.isdir(arguments[0])
+        if source or arguments[0].startswith("-"):
+            arguments = ["train", *arguments]
+
+    # argparse cannot know the --config.KEY flags, so they are taken out first.
+    overrides, rest, remaining = {}, [], iter(arguments)
+    for argument in remaining:
+        if argument.startswith("--config."):
+            key, equals, text = argument.removeprefix("--config.").partition("=")
+            overrides[key] = text if equals else next(remaining, "")
+        else:
+            rest.append(argument)
+    options = parser.parse_args(rest)
+    if overrides and not hasattr(options, "overrides"):
+        raise InputError(f"{rest[0]} takes no --config.{next(iter(overrides))}.")
+    options.overrides = overrides
+    return options
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Runs a command, and gives its exit status."""
+    try:
+        options = _parse(arguments)
+        with runtime.logging_to_stderr():
+            runtime.start_jax(options)
+            options.command(options)
+        return 0
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except KeyboardInterrupt as error:
+        return _fail(str(error) or "Stopped. Run the same command to go on.", 75)
+    except BrokenPipeError:  # As when piped into `head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (RunError, OSError) as error:
+        return _fail(f"error: {error}", 1)
+    except Exception:
+        traceback.print_exc()
+        return 1
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status
+
+
+def run() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until training takes it over.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not text.
+    status = main(sys.argv[1:])
+    if status in (1, 2) and runtime.is_distributed():
+        # An orderly exit would wait for the other hosts, which are waiting for us.
+        logging.shutdown()
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)

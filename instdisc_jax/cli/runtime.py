@@ -1,0 +1,81 @@
+"""What a command needs of its process: a log, JAX's compilation cache, and the other hosts."""
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from instdisc_jax.errors import InputError
+
+_HEARTBEAT_SECONDS = 40  # A host that is silent for so long is dead, and the others exit.
+
+
+def add_host_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("many hosts")
+    group.add_argument(
+        "--distributed", action="store_true", help="join the other hosts of a TPU pod or Slurm job"
+    )
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: process 0's address")
+    group.add_argument("--num_processes", type=int, metavar="N")
+    group.add_argument("--process_id", type=int, metavar="I", help="from 0 to N - 1")
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+@contextlib.contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    log, handler = logging.getLogger("instdisc_jax"), _AboveTheBar()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # Orbax and TFDS log with a traceback each failure that we go on to explain in a line.
+    logging.getLogger("absl").addFilter(lambda _: False)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+def start_jax(options: argparse.Namespace) -> None:
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "instdisc_jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
+
+    given = [getattr(options, x, None) for x in ("coordinator", "num_processes", "process_id")]
+    address, count, number = given
+    if given == [None] * 3 and not getattr(options, "distributed", False):
+        return
+    if given != [None] * 3 and not (address and count and number in range(count)):
+        raise InputError("Give --coordinator=HOST:PORT, --num_processes=N and --process_id=0..N-1.")
+    try:
+        jax.distributed.initialize(
+            address,
+            count,
+            number,
+            # With an address there is nothing to detect, and no reason to ask a metadata server.
+            cluster_detection_method="deactivate" if address else None,
+            coordinator_bind_address=address if str(address).startswith("127.") else None,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
+    except ValueError as error:
+        raise InputError(f"--distributed found no cluster ({error}); give --coordinator.") from error
+    if jax.process_index():
+        logging.getLogger("instdisc_jax").setLevel(logging.WARNING)
+
+
+def is_distributed() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()

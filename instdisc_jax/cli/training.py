@@ -1,0 +1,76 @@
+"""The commands that train: `train` and `table`."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from instdisc_jax.cli import runtime
+from instdisc_jax.errors import InputError
+
+SOURCE = "a folder of pictures, tfds:NAME, a prepared TFDS folder, demo or synthetic:N"
+_KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epochs=10."
+
+
+def add_commands(commands: Any) -> None:
+    train = commands.add_parser("train", help="train a run, or go on with it", epilog=_KEYS)
+    train.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE)
+    train.add_argument("--config", metavar="FILE|PRESET", help="default: auto, or demo for demo")
+    train.add_argument("--workdir", metavar="DIR", help="default: runs/PRESET-SOURCE")
+    train.add_argument("--init", metavar="RUN", help="start from this run's weights")
+    runtime.add_host_flags(train)
+    train.set_defaults(command=_train, overrides={})
+
+    table = commands.add_parser("table", help="train and evaluate a table's rows", epilog=_KEYS)
+    tables = ("cifar10", "imagenet", "dim", "fraction", "negatives", "proximal")
+    table.add_argument("name", choices=tables)
+    table.add_argument("source", nargs="?", metavar="SOURCE", help="default: the paper's data")
+    table.add_argument("--demo", action="store_true", help="a tiny encoder on the demo's images")
+    table.add_argument("--rows", metavar="1,2,...", help="train only these; default: all")
+    table.add_argument("--workdir", metavar="DIR", help="default: runs/table-NAME-SOURCE")
+    runtime.add_host_flags(table)
+    table.set_defaults(command=_table, overrides={})
+
+
+def overrides(options: argparse.Namespace) -> dict[str, Any]:
+    from instdisc_jax.config import parse
+
+    changes = {key: parse(key, text) for key, text in options.overrides.items()}
+    source = getattr(options, "source", None)
+    if source is not None and changes.setdefault("data.source", source) != source:
+        raise InputError(f"Both {source} and data.source={changes['data.source']} are given.")
+    return changes
+
+
+def _name(source: str) -> str:
+    path = Path(source).expanduser().resolve()
+    name = path.parent.name if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name
+    return re.sub(r"[^\w.-]+", "-", name.removeprefix("tfds:"))
+
+
+def _train(options: argparse.Namespace) -> None:
+    from instdisc_jax.config import preset, updated, validate
+
+    changes = overrides(options) | ({"init": options.init} if options.init else {})
+    if not options.config and "data.source" not in changes:
+        raise InputError("Say what to train on: instdisc train FOLDER, or --config=PRESET.")
+    name = options.config or ("demo" if changes["data.source"] == "demo" else "auto")
+    config = updated(preset(name), changes)
+    validate(config)
+    workdir = f"runs/{Path(name).stem}-{_name(config.data.source)}"
+    workdir += f"-from-{_name(config.init)}" if config.init else ""
+
+    from instdisc_jax.training.loop import train
+
+    train(config, options.workdir or workdir)
+
+
+def _table(options: argparse.Namespace) -> None:
+    from instdisc_jax import devices, tables
+
+    changes = (tables.DEMO_SCALE if options.demo else {}) | overrides(options)
+    source = f"-{_name(changes['data.source'])}" if "data.source" in changes else ""
+    workdir = options.workdir or f"runs/table-{options.name}{source}"
+    text = tables.fill(options.name, changes, workdir, options.rows)
+    if devices.is_first_host():
+        print(text)

@@ -1,0 +1,109 @@
+"""From images to one layer's features, with BatchNorm frozen and in full float32."""
+
+import dataclasses
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, UInt8
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from instdisc_jax import devices
+from instdisc_jax.config import defaults, updated
+from instdisc_jax.data import crops, loading
+from instdisc_jax.data.split import Split
+from instdisc_jax.errors import InputError
+from instdisc_jax.models import encoder
+from instdisc_jax.models.layers import pool_to
+
+LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "pooled", "embedding")
+_MOST_NUMBERS = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
+_CPU_PIXELS = 2**21  # In a batch. More only costs a CPU memory.
+
+
+class Features(NamedTuple):
+    """This host's share of a split, which on one host is all of it and a few rows of padding."""
+
+    values: Float[np.ndarray, "n F"]
+    valid: Bool[np.ndarray, "n"]  # False for padding and unreadable images.
+
+
+def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
+    """A layer's output as vectors. Large maps are averaged down to about 9,000 numbers."""
+    if x.ndim == 4:
+        x = pool_to(x, min(x.shape[1], max(round((_MOST_NUMBERS / x.shape[3]) ** 0.5), 1)))
+    return x.reshape(len(x), -1)
+
+
+@functools.lru_cache(maxsize=8)
+def _forward(settings: str, layer: str) -> Callable[..., Float[Array, "L b F"]]:
+    config = updated(defaults(), json.loads(settings))
+    apply = encoder.build(config, training=False).apply
+
+    def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
+        with jax.default_matmul_precision("highest"):
+            outputs, _ = apply(*weights, pixels.astype(jnp.float32) / 255)
+            if layer not in outputs:
+                names = ", ".join(outputs)
+                raise InputError(f"{config.model.name} has no layer {layer}; try {names}.")
+            return flatten(outputs[layer])
+
+    return devices.pmap(forward)
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedder:
+    config: ConfigDict
+    weights: tuple[encoder.Weights, encoder.Weights]  # Mapped params and stats.
+    layer: str = "embedding"
+
+    def batches(self, split: Split) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
+        """This host's share of the split: what was loaded, and its features."""
+        data, rows = self.config.data, devices.host_share(len(split))
+        settings = {"model": self.config.model.to_dict(), "data.mean": data.mean}
+        forward = _forward(json.dumps(settings | {"data.std": data.std}), self.layer)
+        side, size = data.image_size, self._batch_size(len(rows))
+
+        def prepare(photo: Any, _: int) -> UInt8[np.ndarray, "S S C"]:
+            return crops.centre(photo, side, data.eval_crop)
+
+        batches = loading.in_order(split, rows, prepare, (side, side, 3), size, data.workers)
+        quiet = None if devices.is_first_host() else True
+        # np.resize fills the last batch, so that there is one shape to compile.
+        shape = (size, side, side, 3)
+        started = (
+            (x, forward(self.weights, devices.split(np.resize(x.pixels, shape)))) for x in batches
+        )
+        with tqdm(desc="Embedding", total=len(rows), delay=2, leave=False, disable=quiet) as bar:
+            # Looking one batch ahead lets the host decode while the devices work.
+            for current, _ in itertools.pairwise(itertools.chain(started, [None])):
+                assert current is not None
+                loaded, values = current
+                yield loaded, devices.joined(values)[: len(loaded.valid)]
+                bar.update(len(loaded.valid))
+
+    def _batch_size(self, count: int) -> int:
+        local = jax.local_device_count()
+        size = self.config.eval.batch_size // jax.process_count()
+        if devices.on_cpu():
+            size = min(size, _CPU_PIXELS // self.config.data.image_size**2)
+        size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
+        return size + -size % local
+
+    def __call__(self, split: Split, float32_bytes: float = float("inf")) -> Features:
+        """Features that would take more than `float32_bytes` are kept in bfloat16."""
+        count, start = len(devices.host_share(len(split))), 0
+        for loaded, values in self.batches(split):
+            if not start:
+                large = 4 * len(split) * values.shape[1] > float32_bytes
+                every = np.empty((count, values.shape[1]), jnp.bfloat16 if large else np.float32)
+                result = Features(every, np.empty(count, bool))
+            rows = slice(start, start := start + len(values))
+            result.values[rows], result.valid[rows] = values, loaded.valid
+        return result

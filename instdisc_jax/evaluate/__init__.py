@@ -1,0 +1,1 @@
+"""Protocols that judge an encoder by what a classifier gets from it."""

@@ -1,0 +1,46 @@
+"""A trained encoder's kNN accuracy beside the untrained encoder's and raw pixels'."""
+
+import numpy as np
+
+from instdisc_jax import devices
+from instdisc_jax.data import crops, loading
+from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.embedding import Embedder
+from instdisc_jax.evaluate import knn, labelled, results
+from instdisc_jax.models import encoder
+from instdisc_jax.run import Run
+
+KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
+_MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
+
+
+def pixels(split: Split, side: int) -> labelled.Examples:
+    side, rows = min(side, _MOST_SIDE), devices.host_share(len(split))
+    shape = (side, side, loading.survey(split).channels)
+    (loaded,) = loading.in_order(split, rows, lambda x, _: crops.centre(x, side), shape, len(rows))
+    return labelled.Examples(loaded.pixels.reshape(len(rows), -1), labelled.all_labels(split))
+
+
+def accuracies(
+    train: labelled.Examples, test: labelled.Examples, ks: tuple[int, ...], temperature: float
+) -> dict[int, float]:
+    shards, queries = devices.split(train.values), devices.from_all_hosts(test.values)
+    ranked = {k: knn.rank(shards, train.labels, queries, k, temperature) for k in ks}
+    return {k: results.accuracy(ranked[k], test.labels)["top1"] for k in ks}
+
+
+def compare(run: Run, dataset: Dataset) -> str:
+    config, splits = run.config, (dataset.train, labelled.test_split(dataset))
+    k, temperature = config.eval.k, config.eval.temperature
+    untrained = Embedder(config, devices.replicate(encoder.build(config, training=False)[1:]))
+    rows = {}
+    for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
+        train, test = (labelled.examples(embedder, split) for split in splits)
+        rows[f"{name}, k = {k}"] = accuracies(train, test, (k,), temperature)[k]
+    train, test = (pixels(split, config.data.image_size) for split in splits)
+    by_k = accuracies(train, test, tuple(sorted({k, *KS})), temperature)
+    best = max(by_k, key=by_k.__getitem__)
+    rows |= {f"raw pixels, k = {k}": by_k[k], f"raw pixels at their best, k = {best}": by_k[best]}
+    count = np.count_nonzero(test.labels >= 0)
+    lines = [f"  {name:<36}{top1:5.1f}%" for name, top1 in rows.items()]
+    return "\n".join([f"kNN accuracy on {count} held-out images, with fresh embeddings:", *lines])

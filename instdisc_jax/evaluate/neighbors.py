@@ -1,0 +1,107 @@
+"""Exact nearest neighbours by cosine similarity, in a gallery shared out over the devices."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from instdisc_jax import devices
+from instdisc_jax.method.bank import dot
+from instdisc_jax.models.encoder import normalize
+
+_QUERIES = 512  # At a time,
+_ROWS = 2048  # against so many rows: these scores stay in a CPU's cache.
+_MOST_SCORES = 2**25  # Kept at a time.
+
+Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]  # Similarities, highest first, and tags.
+
+
+def _scores(
+    rows: Float[Array, "r D"], tags: Int[Array, "r"], queries: Float[Array, "q D"]
+) -> Float[Array, "r q"]:
+    scores = dot("rd,qd->rq", normalize(rows.astype(jnp.float32)), queries)
+    return jnp.where(tags[:, None] >= 0, scores, -jnp.inf)
+
+
+def _group_size(num_rows: int, k: int) -> int:
+    """Balances ranking num_rows / size groups against scoring k * size rows again."""
+    return min(1 << (max(int((num_rows / k) ** 0.5 / 2), 1).bit_length() - 1), 256)
+
+
+def _search_shard(
+    shard: Float[Array, "R D"], tags: Int[Array, "R"], queries: Float[Array, "q D"], k: int
+) -> Found:
+    """Ranking every score would cost far more than computing it. But the k best rows lie in the k
+    groups of rows with the best maxima; so we rank the maxima, and look again in those groups.
+    """
+    size = _group_size(len(shard), k)
+    chunk = _ROWS if devices.on_cpu() else 32 * _ROWS
+
+    def maxima(start: Any, count: int) -> Float[Array, "groups q"]:
+        rows, row_tags = (lax.dynamic_slice_in_dim(x, start, count) for x in (shard, tags))
+        scores = _scores(rows, row_tags, queries)
+        scores = jnp.pad(scores, ((0, -count % size), (0, 0)), constant_values=-jnp.inf)
+        return scores.reshape(-1, size, len(queries)).max(1)
+
+    whole, rest = divmod(len(shard), chunk)
+    parts = [lax.map(lambda i: maxima(i * chunk, chunk), jnp.arange(whole))] if whole else []
+    parts += [maxima(whole * chunk, rest)] if rest else []
+    best = jnp.concatenate([part.reshape(-1, len(queries)) for part in parts]).T
+    similarity, groups = lax.top_k(best, min(k, best.shape[1]))
+    if size == 1:
+        return similarity, tags[groups]
+
+    def look_again(one: tuple[Float[Array, "D"], Int[Array, "k"]]) -> Found:
+        rows = (one[1][:, None] * size + jnp.arange(size)).ravel()
+        row_tags = jnp.take(tags, rows, mode="fill", fill_value=-1)
+        scores = _scores(jnp.take(shard, rows, axis=0, mode="clip"), row_tags, one[0][None])
+        similarity, places = lax.top_k(scores[:, 0], k)
+        return similarity, row_tags[places]
+
+    together = max(_MOST_SCORES // (k * size * shard.shape[1]), 1)
+    return lax.map(look_again, (queries, groups), batch_size=None if devices.on_cpu() else together)
+
+
+def search(
+    shard: Float[Array, "R D"], tags: Int[Array, "R"], queries: Float[Array, "q D"], k: int
+) -> Found:
+    """Under pmap. A row's tag is its label or number; rows tagged -1 come last, at -inf."""
+    found = _search_shard(shard, tags, normalize(queries.astype(jnp.float32)), k)
+    similarity, found_tags = (devices.gather(x, axis=1) for x in found)
+    similarity, places = lax.top_k(similarity, min(k, similarity.shape[1]))
+    return similarity, jnp.take_along_axis(found_tags, places, axis=1)
+
+
+def in_blocks(
+    function: Callable[..., Any],
+    shards: Float[Array, "L R D"],
+    tags: Int[Array, "L R"],
+    queries: Float[np.ndarray, "Q D"],
+    k: int,
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Calls a pmapped function of (shard, tags, queries) on blocks small enough for memory."""
+    groups = shards.shape[1] // _group_size(shards.shape[1], k)
+    size = min(_QUERIES, max(_MOST_SCORES // groups, 1), 1 << (len(queries) - 1).bit_length())
+    for start in range(0, len(queries), size):
+        block = queries[start : start + size]
+        results = function(shards, tags, devices.replicate(np.resize(block, (size, block.shape[1]))))
+        yield tuple(x[: len(block)] for x in devices.first(results))
+
+
+@functools.cache
+def _searcher(k: int) -> Callable[..., Found]:
+    return devices.pmap(functools.partial(search, k=k))
+
+
+def nearest(
+    gallery: Float[np.ndarray, "N D"], queries: Float[np.ndarray, "Q D"], k: int
+) -> tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]:
+    """Similarities and rows of each query's k nearest, or of all N if there are fewer."""
+    k, rows = min(k, len(gallery)), np.arange(len(gallery), dtype=np.int32)
+    mapped = devices.split((devices.take_share(gallery), devices.take_share(rows, -1)))
+    similarity, rows = zip(*in_blocks(_searcher(k), *mapped, queries, k), strict=True)
+    return np.concatenate(similarity), np.concatenate(rows)

@@ -1,0 +1,74 @@
+"""Accuracies, and their place in a run."""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+from jaxtyping import Int
+
+from instdisc_jax import layout
+
+Result = dict[str, Any]
+
+_Z = 1.959964  # Of a 95% interval.
+
+
+def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"]) -> dict[str, Any]:
+    """In percent, over the images whose label is not -1."""
+    hits = (ranked == labels[:, None])[labels >= 0]
+    top1, top5 = 100 * hits[:, 0].mean(), 100 * hits.any(axis=1).mean()
+    return {"top1": float(top1), "top5": float(top5), "count": len(hits)}
+
+
+def score(
+    ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"], classes: Sequence[str]
+) -> Result:
+    result = accuracy(ranked, labels)
+    counts = np.bincount(labels[labels >= 0])
+    right = np.bincount(labels[ranked[:, 0] == labels], minlength=len(counts))
+    per_class = {
+        classes[c]: {"top1": float(100 * right[c] / counts[c]), "count": int(counts[c])}
+        for c in np.flatnonzero(counts)
+    }
+    interval = _wilson(result["top1"] / 100, result["count"])
+    return result | {"top1_interval": interval, "per_class": per_class}
+
+
+def _wilson(share: float, count: int) -> list[float]:
+    """Covers the draw of evaluation images, and not the seed of training."""
+    centre = share + _Z**2 / (2 * count)
+    reach = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
+    return [min(max(100 * x / (1 + _Z**2 / count), 0), 100) for x in (centre - reach, centre + reach)]
+
+
+def path_for(run: epath.Path, question: dict[str, Any]) -> epath.Path:
+    """The same question has the same file."""
+    digest = hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:8]
+    return run / "evaluations" / "{protocol}-{layer}-{step}-{}.json".format(digest, **question)
+
+
+def store(run: epath.Path, question: dict[str, Any], result: Result) -> None:
+    layout.write_json(path_for(run, question), result)
+
+
+def read_all(run: epath.Path) -> list[Result]:
+    folder = run / "evaluations"
+    paths = sorted(folder.glob("*.json")) if folder.exists() else []
+    return [json.loads(path.read_bytes()) for path in paths]
+
+
+def describe(result: Result) -> str:
+    low, high = result["top1_interval"]
+    text = (
+        f"{result['method']}; layer {result['layer']}, step {result['step']}: "
+        f"top-1 {result['top1']:.2f}% (95% interval {low:.1f} to {high:.1f}), "
+        f"top-5 {result['top5']:.2f}%, {result['count']} images"
+    )
+    if scratch := result.get("scratch"):
+        text += f"\nFrom scratch on the same labels: top-1 {scratch['top1']:.2f}%, "
+        text += f"top-5 {scratch['top5']:.2f}%"
+    return text

@@ -1,0 +1,1 @@
+"""Search, duplicates and the report."""

@@ -1,0 +1,70 @@
+"""Chooses what a config leaves as "auto", from the data and the hardware."""
+
+import logging
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from instdisc_jax import devices
+from instdisc_jax.config import AUTO, updated
+from instdisc_jax.data import crops
+from instdisc_jax.data.loading import thread_count
+
+log = logging.getLogger(__name__)
+
+# Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies a ResNet's by 16.
+_COST = {"tiny": 1, "compact": 50, "resnet18": 12, "resnet34": 24, "resnet50": 30}
+_COST |= {"alexnet": 5, "vgg16": 100}
+# Cost-weighted pixels to train on: a few minutes' worth for each, give or take.
+_CORE_BUDGET, _ACCELERATOR_BUDGET = 3.0e8, 2.0e12
+_EPOCHS = (5, 400)
+
+
+def _sizes(num_instances: int, short_side: int) -> tuple[int, str]:
+    """The image size and the encoder."""
+    if devices.on_cpu():
+        return (32 if short_side < 64 or num_instances > 5000 else 64), "tiny"
+    if short_side < 96:
+        return (32 if short_side < 64 else 64), "compact"
+    if num_instances < 100_000 or short_side < 224:
+        return (96 if short_side < 128 else 128), "resnet18"
+    return 224, "resnet50"
+
+
+def _epochs(config: ConfigDict, num_instances: int) -> int:
+    name, budget = config.model.name, _ACCELERATOR_BUDGET * jax.device_count()
+    if devices.on_cpu():  # XLA gains little from more cores than these.
+        budget = _CORE_BUDGET * min(thread_count(), 8)
+    cost = _COST[name] * (16 if name.startswith("resnet") and config.model.stem == "small" else 1)
+    cost *= num_instances * config.augment.views * config.data.image_size**2
+    return min(max(round(budget / cost), _EPOCHS[0]), _EPOCHS[1])
+
+
+def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDict:
+    """`short_side` is the images' typical one."""
+    chosen: dict[str, Any] = {}
+
+    def choose(key: str, value: Any) -> None:
+        nonlocal config
+        if config[key] == AUTO:
+            config, chosen[key] = updated(config, {key: value}), value
+
+    image_size, model = _sizes(num_instances, short_side)
+    choose("data.image_size", image_size)
+    choose("model.name", model)
+    choose("model.stem", "small" if config.data.image_size <= 64 else "imagenet")
+    choose("data.stored_size", crops.stored_size(config.data.image_size, short_side))
+    largest = 128 if devices.on_cpu() else 256
+    if devices.on_cpu() and config.model.name != "tiny":
+        largest = 32  # For memory.
+    choose("train.batch_size", devices.round_up(max(min(largest, num_instances // 4), 8)))
+    choose("train.epochs", _epochs(config, num_instances))
+    choose("optim.learning_rate", 0.001 if config.init else 0.01)  # Gently with trained weights.
+
+    chosen.pop("data.stored_size", None)
+    if not config.model.name.startswith("resnet"):
+        chosen.pop("model.stem", None)
+    if chosen:
+        log.info("Chose %s.", ", ".join(f"{key}={value}" for key, value in chosen.items()))
+    return config

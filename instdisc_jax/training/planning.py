@@ -1,0 +1,142 @@
+"""Settles a run's config and images, or refuses them, before anything is compiled or written."""
+
+import logging
+import math
+import zlib
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from instdisc_jax import checkpoint, layout
+from instdisc_jax.config import AUTO, flatten, for_resuming, updated, validate
+from instdisc_jax.data import loading, order
+from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.errors import InputError
+from instdisc_jax.evaluate import labelled
+from instdisc_jax.training import automatic
+
+log = logging.getLogger(__name__)
+
+_FINGERPRINTED = 16
+_MOST_PARAMETRIC = 2**28  # Numbers in the baseline's layer, which every device holds whole.
+
+
+class Plan(NamedTuple):
+    config: ConfigDict  # With nothing left as "auto".
+    split: Split  # In the bank's order.
+    fingerprint: dict[str, int]
+    channels: int
+    resuming: bool
+
+
+def plan(config: ConfigDict, path: epath.Path, dataset: Dataset) -> Plan:
+    init = config.init and str(layout.locate(config.init))
+    config = updated(config, {"data.source": dataset.source, "init": init})
+    if dataset.folder and str(dataset.folder) == str(path.resolve()):
+        raise InputError(f"--workdir={path} is the picture folder; choose a folder inside it.")
+    if config.eval.baselines:
+        config.eval.baselines = _has_labels(dataset)
+    split = sample(dataset.train, config)
+    stored = layout.read_manifest(path) if (path / "run.json").exists() else None
+    resuming = stored is not None and bool(checkpoint.steps(path))
+    if stored and resuming:
+        config = _resumed_config(config, stored, path)
+        split, fingerprint = _resumed_split(dataset, split, stored, path), stored.fingerprint
+    survey = loading.survey(split)
+    if not resuming:
+        config = automatic.resolve(_inherit(config), len(split), survey.short_side)
+        rows = np.unique(np.linspace(0, len(split) - 1, _FINGERPRINTED, dtype=np.int64))
+        fingerprint = _fingerprint(split, rows.tolist())
+    _check(config, len(split))
+    return Plan(config, split, fingerprint, survey.channels, resuming)
+
+
+def _has_labels(dataset: Dataset) -> bool:
+    try:
+        return labelled.test_split(dataset) is not None
+    except InputError:
+        return False
+
+
+def sample(split: Split, config: ConfigDict) -> Split:
+    if config.data.fraction == 1:
+        return split
+    places = np.arange(math.ceil(config.data.fraction * len(split)))
+    return split.subset(np.sort(order.shuffled(places, len(split), config.seed, 2**32 - 1)))
+
+
+def _check(config: ConfigDict, num_instances: int) -> None:
+    validate(config)
+    size, count = config.train.batch_size, jax.device_count()
+    if size % count:
+        near = " or ".join(str(n) for n in (size - size % count, size + -size % count) if n)
+        raise InputError(f"train.batch_size={size} cannot be split over {count} devices; try {near}.")
+    if config.model.head == "none":
+        raise InputError("model.head=none is for imported weights; train with linear or mlp.")
+    if config.loss.name == "parametric" and num_instances * config.model.dim > _MOST_PARAMETRIC:
+        most = _MOST_PARAMETRIC // config.model.dim
+        raise InputError(f"loss.name=parametric takes at most {most} images; use softmax or nce.")
+
+
+def _inherit(config: ConfigDict) -> ConfigDict:
+    """Takes over what the weights of `config.init` depend on."""
+    if not config.init:
+        return config
+    ours, theirs = flatten(config), flatten(layout.read_manifest(layout.locate(config.init)).config)
+    if not checkpoint.steps(layout.locate(config.init)):
+        raise InputError(f"--init={config.init} has no checkpoint yet; train it first.")
+    for key in ("model.name", "model.stem"):
+        matters = key == "model.name" or theirs["model.name"].startswith("resnet")
+        if matters and ours[key] not in (AUTO, theirs[key]):
+            raise InputError(f"--init={config.init} has {key}={theirs[key]}, not {ours[key]}.")
+    keys = ["model.name", "model.stem", "data.mean", "data.std"]
+    keys += ["data.image_size"] * (ours["data.image_size"] == AUTO)
+    return updated(config, {key: theirs[key] for key in keys})
+
+
+def _resumed_config(config: ConfigDict, stored: layout.Manifest, path: epath.Path) -> ConfigDict:
+    if not stored.num_instances:
+        raise InputError(f"{path} holds imported weights; give it as --init, with a new --workdir.")
+    if stored.config.init:  # As `_inherit` did.
+        config = updated(config, {key: stored.config[key] for key in ("data.mean", "data.std")})
+    config, changes = for_resuming(stored.config, config)
+    if changes:
+        more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+        raise InputError(
+            f"{path} was trained with {'; '.join(changes[:3])}{more}. Resume with the same "
+            "settings, or choose another --workdir."
+        )
+    return config
+
+
+def _fingerprint(split: Split, rows: list[int]) -> dict[str, int]:
+    checksums = {}
+    for row in rows:
+        try:
+            checksums[str(row)] = zlib.crc32(bytes(split.read(row)))
+        except OSError:
+            continue
+    return checksums
+
+
+def _resumed_split(
+    dataset: Dataset, listed: Split, stored: layout.Manifest, path: epath.Path
+) -> Split:
+    """A run's own folder may have gained and lost some files. Elsewhere, all ids must match."""
+    ids, split = layout.read_ids(path), listed
+    if listed.ids != ids and dataset.folder and dataset.source == stored.config.data.source:
+        split = dataset.train.select(ids)
+    found = _fingerprint(split, list(map(int, stored.fingerprint))) if split.ids == ids else {}
+    if 2 * len(found.items() & stored.fingerprint.items()) < max(len(stored.fingerprint), 1):
+        raise InputError(
+            f"{path} was trained on other data, the {len(ids)} images of "
+            f"{stored.config.data.source}. Choose another --workdir; --init={path} keeps the weights."
+        )
+    if split is not listed and stored.config.data.fraction == 1:
+        if added := len(set(listed.ids) - set(ids)):
+            advice = f"To train on them, give --init={path} and another --workdir."
+            log.warning("%d pictures were added after this run began. %s", added, advice)
+    return split

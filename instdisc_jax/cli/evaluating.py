@@ -1,1 +1,53 @@
-def add_commands(c): pass
+"""The `eval` command."""
+
+import argparse
+import dataclasses
+import json
+from typing import Any
+
+from instdisc_jax.cli import runtime
+
+LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "pooled", "embedding")
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the work directory of a training or an import")
+    parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("eval", help="measure a run's accuracy with labels")
+    add_run(parser)
+    flag = parser.add_argument
+    flag("--protocol", choices=("knn", "svm", "linear", "finetune"), default="knn")
+    flag("--data", metavar="SOURCE", help="default: the run's own")
+    flag("--layer", choices=LAYERS, help="default: embedding for knn, else pooled")
+    flag("--k", type=int, help="knn: the number of neighbours; default: the run's eval.k")
+    flag("--bank", action="store_true", default=None, help="knn: vote against the memory bank")
+    flag("--augment", action="store_true", default=None, help="linear: the standard protocol")
+    flag("--label-fraction", type=float, metavar="SHARE", help="finetune: default 0.1")
+    flag("--epochs", type=int, help="default: 100 for linear --augment, 70 for finetune")
+    flag("--seed", type=int, help="of the held-out part, the subset and the crops; default 0")
+    flag("--json", action="store_true", help="print one JSON object")
+    runtime.add_host_flags(parser)
+    parser.set_defaults(command=_evaluate, overrides={})
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from instdisc_jax import devices
+    from instdisc_jax.cli.training import overrides
+    from instdisc_jax.config import updated, validate
+    from instdisc_jax.errors import InputError
+    from instdisc_jax.evaluate import protocols, results
+    from instdisc_jax.run import load
+
+    run, changes = load(options.run, options.step), overrides(options)
+    run.config = updated(run.config, changes)
+    validate(run.config)
+    allowed = ("eval.k", "eval.temperature", "eval.batch_size", "data.tfds_dir", "data.workers")
+    for key in changes.keys() - {*allowed, "data.processes"}:
+        raise InputError(f"eval cannot change {key}, only {', '.join(allowed)} and data.processes.")
+    flags = {f.name: getattr(options, f.name) for f in dataclasses.fields(protocols.Request)}
+    result = protocols.evaluate(run, protocols.Request(**flags))
+    if devices.is_first_host():
+        print(json.dumps(result) if options.json else results.describe(result))

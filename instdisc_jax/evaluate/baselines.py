@@ -32,7 +32,7 @@ def accuracies(
 def compare(run: Run, dataset: Dataset) -> str:
     config, splits = run.config, (dataset.train, labelled.test_split(dataset))
     k, temperature = config.eval.k, config.eval.temperature
-    untrained = Embedder(config, devices.replicate(encoder.build(config, training=False)[1:]))
+    untrained = Embedder(config, devices.replicate(encoder.build(config, training=False)[1:3]))
     rows = {}
     for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
         train, test = (labelled.examples(embedder, split) for split in splits)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from instdisc_jax import devices
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import neighbors
+from instdisc_jax.evaluate import labelled, neighbors
 
 
 @functools.cache
@@ -34,8 +34,7 @@ def rank(
     temperature: float,
 ) -> Int[np.ndarray, "Q 5"]:
     """Each query's five likeliest classes, or all if fewer. Rows labelled -1 do not vote."""
-    classes = np.unique(labels[labels >= 0])
-    numbers = np.where(labels >= 0, np.searchsorted(classes, labels), -1).astype(np.int32)
+    classes, numbers = labelled.renumbered(labels)
     tags, k = devices.split(devices.take_share(numbers, -1)), min(k, len(labels))
     blocks = neighbors.in_blocks(_voter(k, temperature, len(classes)), shards, tags, queries, k)
     return classes[np.concatenate([ranked for (ranked,) in blocks])]

@@ -58,6 +58,12 @@ def examples(embedder: Embedder, split: Split) -> Examples:
     return Examples(values, np.where(valid, all_labels(split), -1))
 
 
+def renumbered(labels: Int[np.ndarray, "N"]) -> tuple[Int[np.ndarray, "K"], Int[np.ndarray, "N"]]:
+    """The classes that occur, and each label's place among them, so no other is ever predicted."""
+    classes = np.unique(labels[labels >= 0])
+    return classes, np.where(labels >= 0, np.searchsorted(classes, labels), -1).astype(np.int32)
+
+
 def _place_in_class(labels: Int[np.ndarray, "N"], seed: int) -> Int[np.ndarray, "N"]:
     """Each labelled image's place in a seeded order of its class."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))

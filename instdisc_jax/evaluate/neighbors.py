@@ -88,7 +88,9 @@ def in_blocks(
     size = min(_QUERIES, max(_MOST_SCORES // groups, 1), 1 << (len(queries) - 1).bit_length())
     for start in range(0, len(queries), size):
         block = queries[start : start + size]
-        results = function(shards, tags, devices.replicate(np.resize(block, (size, block.shape[1]))))
+        results = function(
+            shards, tags, devices.replicate(np.resize(block, (size, block.shape[1])))
+        )
         yield tuple(x[: len(block)] for x in devices.first(results))
 
 

@@ -24,6 +24,13 @@ def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"]) -> di
     return {"top1": float(top1), "top5": float(top5), "count": len(hits)}
 
 
+def sweep(
+    settings: Sequence[float], ranked: Int[np.ndarray, "Q S 5"], labels: Int[np.ndarray, "Q"]
+) -> dict[float, float]:
+    """Top-1 for each setting."""
+    return {x: accuracy(ranked[:, i], labels)["top1"] for i, x in enumerate(settings)}
+
+
 def score(
     ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"], classes: Sequence[str]
 ) -> Result:
@@ -42,7 +49,9 @@ def _wilson(share: float, count: int) -> list[float]:
     """Covers the draw of evaluation images, and not the seed of training."""
     centre = share + _Z**2 / (2 * count)
     reach = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
-    return [min(max(100 * x / (1 + _Z**2 / count), 0), 100) for x in (centre - reach, centre + reach)]
+    return [
+        min(max(100 * x / (1 + _Z**2 / count), 0), 100) for x in (centre - reach, centre + reach)
+    ]
 
 
 def path_for(run: epath.Path, question: dict[str, Any]) -> epath.Path:

@@ -1,0 +1,43 @@
+"""The linear SVM and the quick linear protocol: classifiers of features computed once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from instdisc_jax import devices
+from instdisc_jax.evaluate import labelled, results, solver
+
+CS = (0.1, 1.0, 10.0, 100.0, 1000.0)  # For standardised features.
+
+
+def standardised(train: labelled.Examples) -> solver.Data:
+    """So that one range of C, or of learning rates, suits features of any scale."""
+    values, labels = devices.split((train.values, devices.take_share(train.labels)))
+    identity = devices.replicate((np.zeros(values.shape[-1], np.float32), np.float32(1)))
+    return solver.Data(values, labels, *solver.standardise(solver.Data(values, labels, *identity)))
+
+
+def classify(
+    kind: str,
+    train: labelled.Examples,
+    test: labelled.Examples,
+    seed: int = 0,
+    cs: Sequence[float] = CS,
+) -> tuple[Int[np.ndarray, "Q 5"], dict[str, Any]]:
+    """Chooses C on a held-out part of `train`, fits all of it, and ranks the classes of `test`."""
+    classes, labels = labelled.renumbered(train.labels)
+    data, held = standardised(train), labelled.held_out(labels, seed)
+
+    def fit(labels: Int[np.ndarray, "N"], cs: Sequence[float]) -> solver.Weights:
+        chosen = data._replace(labels=devices.split(devices.take_share(labels)))
+        return solver.fit(kind, chosen, cs, np.count_nonzero(labels >= 0), len(classes))
+
+    c, sweep = cs[len(cs) // 2], {}
+    if len(cs) > 1 and held.any():
+        ranked = solver.rank(data, fit(np.where(held, -1, labels), cs))
+        sweep = results.sweep(cs, ranked[held], labels[held])
+        c = max(sweep, key=sweep.__getitem__)
+    ranked = solver.rank(data._replace(values=devices.split(test.values)), fit(labels, [c]))
+    return classes[ranked[:, 0]], {"c": c, "held_out_top1": sweep}

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import cv2
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 
-from instdisc_jax import layout
+from instdisc_jax import checkpoint, layout
 from instdisc_jax.data import loading
-from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.sources import MAX_IMAGES, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.run import Run
@@ -33,28 +33,50 @@ class Gallery(NamedTuple):
     sketches: UInt8[np.ndarray, "n 24 24"]  # Tiny grey copies, by which duplicates are confirmed.
     stamps: list[str]
     pictures: Split | None = None  # The same rows; None if the source is gone.
+    left_out: int = 0  # By sampling.
 
 
-def of(run: Run, source: str | None = None) -> Gallery:
-    """The images of `source`, or the run's own."""
+def sample(count: int, most: int) -> Int[np.ndarray, "n"]:
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def of(run: Run, source: str | None = None, most: int = MAX_IMAGES) -> Gallery:
+    """The images of `source`, or the run's own; a random `most` of them if there are more."""
     own = run.config.data.source
     if source is None and not own:
         raise InputError(f"{run.path} holds imported weights and no images; give --gallery=FOLDER.")
     if source is None and os.path.isabs(own) and not Path(own).is_dir():
-        stored = _read(run)
-        if stored is None:
-            raise InputError(f"{own} is gone, and the run has no embeddings; give --gallery=FOLDER.")
-        log.info("%s is gone; using the embeddings stored in the run.", own)
-        return stored
-    dataset = open_source(source or own, run.config.data.tfds_dir)
-    return refresh(run, dataset) if dataset.source == own else _embed(run, dataset.whole(), None)
+        return _stored_only(run, most)
+    dataset = open_source(own if source is None else source, run.config.data.tfds_dir)
+    split, is_own = dataset.whole(), dataset.source == own
+    if is_own and len(split) <= most:
+        return refresh(run, dataset)
+    part = split.subset(sample(len(split), most))
+    return _embed(run, part, _read(run) if is_own else None)._replace(
+        left_out=len(split) - len(part)
+    )
+
+
+def _stored_only(run: Run, most: int) -> Gallery:
+    stored, own = _read(run), run.config.data.source
+    if stored is None:
+        raise InputError(
+            f"{own} is gone, and the run stores no embeddings for step {run.step}; give "
+            "--gallery=FOLDER."
+        )
+    log.info("%s is gone; using the embeddings stored in the run.", own)
+    rows = sample(len(stored.ids), most)
+    ids, stamps = ([texts[row] for row in rows] for texts in (stored.ids, stored.stamps))
+    left_out = len(stored.ids) - len(rows)
+    return Gallery(ids, stored.embeddings[rows], stored.sketches[rows], stamps, None, left_out)
 
 
 def refresh(run: Run, dataset: Dataset) -> Gallery:
     """Embeds the run's new and changed images, or all if the weights have changed."""
     stored = _read(run)
     gallery = _embed(run, dataset.whole(), stored)
-    if stored is None or (gallery.ids, gallery.stamps) != (stored.ids, stored.stamps):
+    changed = stored is None or (gallery.ids, gallery.stamps) != (stored.ids, stored.stamps)
+    if changed and [run.step] == checkpoint.steps(run.path)[-1:]:  # An older step's are not kept.
         file = io.BytesIO()
         arrays = {name: getattr(gallery, name) for name in Gallery._fields[:4]}
         # Names are stored as one string, since an array would pad each to the longest.

@@ -1,1 +1,66 @@
-def add_commands(c): pass
+"""The commands that exchange weights with other tools: `export` and `import`."""
+
+import argparse
+import importlib.util
+import logging
+from typing import Any
+
+from instdisc_jax.cli.evaluating import add_run
+from instdisc_jax.cli.training import overrides
+from instdisc_jax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("export", help="write the encoder for torchvision or as ONNX")
+    add_run(parser)
+    parser.add_argument("--format", choices=("torchvision", "onnx"), required=True)
+    parser.add_argument("--out", metavar="FILE", required=True, help=".pth, .safetensors or .onnx")
+    parser.set_defaults(command=_export)
+
+    parser = commands.add_parser(
+        "import",
+        help="make a run of torchvision or timm ResNet weights",
+        epilog="--config.data.KEY=VALUE sets image_size, eval_crop, mean or std.",
+    )
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a .pth or .safetensors file")
+    parser.add_argument("--workdir", metavar="RUN", required=True)
+    parser.add_argument("--prefix", help="of the keys, where the file holds several networks")
+    parser.add_argument(
+        "--head",
+        choices=("keep", "drop"),
+        help="the fc layer; by default it is kept if its outputs are 32, 64, 128, ... in number",
+    )
+    parser.set_defaults(command=_import, overrides={})
+
+
+def _export(options: argparse.Namespace) -> None:
+    from instdisc_jax import layout
+    from instdisc_jax.cli.output import destination
+    from instdisc_jax.convert import tensor_files, torchvision
+    from instdisc_jax.run import load
+
+    run = load(options.run, options.step)
+    if options.format == "onnx":
+        path = destination(options.out, ".onnx")
+        if not importlib.util.find_spec("onnx"):
+            raise InputError('ONNX needs the onnx extra: pip install ".[onnx]".')
+        from instdisc_jax.convert import onnx
+
+        model = onnx.model_of(run)
+        content, usage = model.SerializeToString(), model.doc_string
+    else:
+        path = destination(options.out, ".pth", ".pt", ".bin", ".safetensors")
+        content = tensor_files.encode(torchvision.state_dict(run), path.suffix)
+        usage = torchvision.usage(run)
+    layout.write_whole(path, content)
+    log.info("Wrote %s. %s", path, usage)
+
+
+def _import(options: argparse.Namespace) -> None:
+    from instdisc_jax.convert.importing import import_run
+
+    import_run(
+        options.checkpoint, options.workdir, overrides(options), options.prefix, options.head
+    )

@@ -1,0 +1,69 @@
+"""Our ResNets' weights under torchvision's names and in its layouts."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from instdisc_jax.convert.tensor_files import Tensors
+from instdisc_jax.errors import InputError
+from instdisc_jax.models.resnet import RESNETS
+from instdisc_jax.run import Run
+
+IMAGENET_CLASSES = 1000
+
+_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+_AXES = {4: (3, 2, 0, 1), 2: (1, 0), 1: (0,)}  # From ours to PyTorch's, by the number of axes.
+
+
+def name_of(path: Sequence[Any]) -> str:
+    *modules, leaf = (key.key for key in path)
+    name = ".".join(modules).removeprefix("backbone.").replace("head", "fc")
+    name = name.replace("downsample_conv", "downsample.0").replace("downsample_bn", "downsample.1")
+    return re.sub(r"(layer\d)_", r"\1.", name) + "." + _LEAVES.get(leaf, leaf)
+
+
+def to_theirs(x: np.ndarray) -> np.ndarray:
+    return x.transpose(_AXES[x.ndim])
+
+
+def to_ours(x: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(x.transpose(np.argsort(_AXES[x.ndim])))
+
+
+def state_dict(run: Run) -> Tensors:
+    """A linear head becomes `fc`. Otherwise `fc` is zeros, there only so that loading is strict."""
+    model = run.config.model
+    if model.name not in RESNETS:
+        raise InputError(
+            f"torchvision has no {model.name} like ours; use --format=onnx, or train with "
+            "--config.model.name=resnet18."
+        )
+    kept = ("backbone", "head") if model.head == "linear" else ("backbone",)
+    tensors = {
+        name_of(path): to_theirs(x)
+        for tree in (run.params, run.stats)
+        for path, x in jax.tree.leaves_with_path(tree)
+        if path[0].key in kept
+    }
+    for name in [name for name in tensors if name.endswith("running_mean")]:
+        tensors[name.replace("running_mean", "num_batches_tracked")] = np.array(run.step, np.int64)
+    if model.head != "linear":
+        width = len(tensors.get("layer4.0.bn3.bias", tensors["layer4.0.bn2.bias"]))
+        tensors["fc.weight"] = np.zeros((IMAGENET_CLASSES, width), np.float32)
+        tensors["fc.bias"] = np.zeros(IMAGENET_CLASSES, np.float32)
+    return tensors
+
+
+def usage(run: Run) -> str:
+    model, data = run.config.model, run.config.data
+    linear = model.head == "linear"
+    text = f"It loads into net = torchvision.models.{model.name}"
+    text += f"(num_classes={model.dim})" if linear else "()"
+    if model.stem == "small":
+        text += ", with net.conv1 = Conv2d(3, 64, 3, padding=1, bias=False) and "
+        text += "net.maxpool = Identity()"
+    text += ". Its L2-normalised output is the embedding." if linear else ". Its fc is zeros."
+    return f"{text} It takes {data.image_size} px RGB, with mean {data.mean} and std {data.std}."

@@ -27,7 +27,7 @@ def get_config() -> ConfigDict:
     config.loss.bank_weight = 0.5
     config.loss.batch_weight = 1.0
     config.optim.name = "muon"
-    config.optim.learning_rate = 0.01
+    config.optim.learning_rate = AUTO
     config.optim.weight_decay = 0.1
     config.optim.schedule = "linear"
     config.optim.warmup = 0.02

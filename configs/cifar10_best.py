@@ -1,0 +1,25 @@
+"""The paper's ResNet-18 and 200 epochs, with the best recipe. Not run on an accelerator.
+
+python main.py --config=configs/cifar10_best.py [--config.data.source=FOLDER]
+"""
+
+from ml_collections import ConfigDict
+
+from instdisc_jax.config import preset
+
+
+def get_config() -> ConfigDict:
+    config, paper = preset("auto"), preset("cifar10")
+    config.data = paper.data
+    config.augment.min_area = 0.2
+    config.model.name = "resnet18"
+    config.model.stem = "small"
+    config.loss.temperature = 0.3
+    config.loss.negatives = 4096
+    config.optim.learning_rate = 0.004
+    config.train.batch_size = 512
+    config.train.epochs = 200
+    config.eval.k = 200
+    config.eval.batch_size = 1000
+    config.eval.every_epochs = 20
+    return config

@@ -124,7 +124,11 @@ _RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
         "train.epochs eval.k eval.temperature eval.batch_size log.every_steps "
         "checkpoint.every_steps checkpoint.every_minutes checkpoint.keep",
     ),
-    ("above 0 and at most 1", lambda x: 0 < x <= 1, "data.fraction data.eval_crop augment.min_area"),
+    (
+        "above 0 and at most 1",
+        lambda x: 0 < x <= 1,
+        "data.fraction data.eval_crop augment.min_area",
+    ),
     (
         "from 0 to 1",
         lambda x: x <= 1,

@@ -22,7 +22,6 @@ from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
 from instdisc_jax.models.layers import pool_to
 
-LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "pooled", "embedding")
 _MOST_NUMBERS = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
 _CPU_PIXELS = 2**21  # In a batch. More only costs a CPU memory.
 

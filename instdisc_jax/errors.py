@@ -9,5 +9,9 @@ class RunError(RuntimeError):
     """Work cannot go on, for the reason that the message gives. Exit status 1."""
 
 
+class Diverged(RunError):
+    """The loss has stayed non-finite."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped training after it had saved. Exit status 75."""

@@ -72,7 +72,9 @@ def claim(path: epath.Path) -> Iterator[None]:
         path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path / "lock").acquire(blocking=False) if is_local(path) else None
     except filelock.Timeout as error:
-        raise InputError(f"{path} is in use by another trainer; choose another --workdir.") from error
+        raise InputError(
+            f"{path} is in use by another trainer; choose another --workdir."
+        ) from error
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"--workdir={path} cannot be used: {error.strerror}.") from error
     with lock or contextlib.nullcontext():
@@ -80,7 +82,9 @@ def claim(path: epath.Path) -> Iterator[None]:
 
 
 def write_manifest(path: epath.Path, manifest: Manifest) -> None:
-    versions = {d.name: d.version for n in _PACKAGES for d in importlib.metadata.distributions(name=n)}
+    versions = {
+        d.name: d.version for n in _PACKAGES for d in importlib.metadata.distributions(name=n)
+    }
     content = {"format_version": FORMAT_VERSION, **manifest._asdict(), "versions": versions}
     write_json(path / "run.json", content | {"config": manifest.config.to_dict()})
 

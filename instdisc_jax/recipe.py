@@ -55,7 +55,7 @@ def build_step(config: ConfigDict, num_instances: int, resident: bool) -> Any:
 
 def _on_host(config: ConfigDict, num_instances: int) -> dict[str, Any]:
     """The first state, but for the bank and the optimiser's, which are made on the devices."""
-    _, params, stats = encoder.build(config, training=True)
+    _, params, stats, _ = encoder.build(config, training=True)
     if config.loss.name == "parametric":
         shape, bound = (num_instances, config.model.dim), config.model.dim**-0.5
         weights = np.random.default_rng((config.seed, 1)).uniform(-bound, bound, shape)

@@ -79,7 +79,12 @@ class _Strict(Split):
 def _pixels(image: Any) -> Stored:
     array = np.asarray(image)
     pixels = array[..., None] if array.ndim == 2 else array
-    if array.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not array.size:
+    if (
+        array.dtype != np.uint8
+        or pixels.ndim != 3
+        or pixels.shape[2] not in (1, 3, 4)
+        or not array.size
+    ):
         raise InputError(
             f"An image must be a path or a uint8 array [H, W] or [H, W, 3], not {array.dtype} "
             f"{list(array.shape)}. Put a single image in a list."

@@ -72,7 +72,9 @@ def start_jax(options: argparse.Namespace) -> None:
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     except ValueError as error:
-        raise InputError(f"--distributed found no cluster ({error}); give --coordinator.") from error
+        raise InputError(
+            f"--distributed found no cluster ({error}); give --coordinator."
+        ) from error
     if jax.process_index():
         logging.getLogger("instdisc_jax").setLevel(logging.WARNING)
 

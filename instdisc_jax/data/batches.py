@@ -69,7 +69,9 @@ class Batches:
                         tried = min(tried, len(self._split))
                         raise RunError(loading.most_failed(self._split, failures, tried))
                     tried, failed, failures = 0, 0, {}
-                yield devices.split({"images": loaded.pixels, "index": index, "valid": loaded.valid})
+                yield devices.split(
+                    {"images": loaded.pixels, "index": index, "valid": loaded.valid}
+                )
 
     def on_host(self, start: int, stop: int) -> Any:
         """An iterator of HostBatch, to be closed after use. Each thread takes whole batches."""
@@ -88,7 +90,9 @@ class Batches:
         processes = config.data.processes
         threads = max(loading.thread_count(config.data.workers) // max(processes, 1), 1)
         steps = grain.MapDataset.range(start, stop).map(load)
-        batches = steps.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads + 1))
+        batches = steps.to_iter_dataset(
+            grain.ReadOptions(threads, prefetch_buffer_size=threads + 1)
+        )
         if processes:
             options = grain.MultiprocessingOptions(num_workers=processes)
             batches = batches.mp_prefetch(options, worker_init_fn=_follow_parent)

@@ -16,7 +16,9 @@ def _mix(x: UInt64[np.ndarray, "n"]) -> UInt64[np.ndarray, "n"]:
     return x ^ (x >> 31)
 
 
-def shuffled(places: Int[np.ndarray, "n"], size: int, seed: int, epoch: int) -> Int[np.ndarray, "n"]:
+def shuffled(
+    places: Int[np.ndarray, "n"], size: int, seed: int, epoch: int
+) -> Int[np.ndarray, "n"]:
     """Entries of a random permutation of `size`, in memory that does not depend on `size`.
 
     A Feistel network permutes the cells of a square just large enough. A place that lands outside

@@ -25,7 +25,7 @@ def open_named(name: str, data_dir: str) -> Dataset:
         where = data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
         how = (
             f'python -c "import tensorflow_datasets as t; '
-            f"t.data_source({name!r}, data_dir={where!r})\""
+            f't.data_source({name!r}, data_dir={where!r})"'
         )
         if name.startswith("imagenet2012"):
             how = "launch/prepare_imagenet.sh on the archives from image-net.org"

@@ -15,7 +15,9 @@ def nce_loss(
     return softplus(threshold - positive) + softplus(negative - threshold).sum(axis=-1)
 
 
-def infonce_loss(positive: Float[Array, "*B"], negative: Float[Array, "*B M"]) -> Float[Array, "*B"]:
+def infonce_loss(
+    positive: Float[Array, "*B"], negative: Float[Array, "*B M"]
+) -> Float[Array, "*B"]:
     """Cross-entropy of the positive among itself and the negatives."""
     return jnp.logaddexp(positive, logsumexp(negative, axis=-1)) - positive
 
@@ -25,9 +27,7 @@ def softmax_loss(positive: Float[Array, "*B"], every: Float[Array, "*B K"]) -> F
     return logsumexp(every, axis=-1) - positive
 
 
-def proximal_loss(
-    features: Float[Array, "*B D"], rows: Float[Array, "*B D"]
-) -> Float[Array, "*B"]:
+def proximal_loss(features: Float[Array, "*B D"], rows: Float[Array, "*B D"]) -> Float[Array, "*B"]:
     return jnp.square(features - rows).sum(axis=-1)
 
 

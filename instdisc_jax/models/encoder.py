@@ -25,6 +25,7 @@ class Encoder(NamedTuple):
     apply: Callable[[Weights, Weights, Pixels], tuple[dict[str, Array], Weights]]
     params: Weights  # Untrained.
     stats: Weights  # BatchNorm's running statistics.
+    width: int  # Of the pooled features.
 
 
 def normalize(x: Float[Array, "*batch D"]) -> Float[Array, "*batch D"]:
@@ -65,7 +66,8 @@ def build(config: ConfigDict, *, training: bool) -> Encoder:
         training=training,
         synchronised=config.model.sync_batch_norm,
     )
-    graph, params, stats = nnx.split(_Network(layers, config.model), nnx.Param, nnx.BatchStat)
+    untrained = _Network(layers, config.model)
+    graph, params, stats = nnx.split(untrained, nnx.Param, nnx.BatchStat)
     own = list(params)  # A caller's `params` may hold a classifier too.
     mean, std = np.float32(config.data.mean), np.float32(config.data.std)
 
@@ -74,4 +76,6 @@ def build(config: ConfigDict, *, training: bool) -> Encoder:
         outputs = network(((pixels - mean) / std).astype(layers.dtype))
         return outputs, nnx.to_pure_dict(nnx.state(network, nnx.BatchStat))
 
-    return Encoder(apply, nnx.to_pure_dict(params), nnx.to_pure_dict(stats))
+    return Encoder(
+        apply, nnx.to_pure_dict(params), nnx.to_pure_dict(stats), untrained.backbone.width
+    )

@@ -111,11 +111,15 @@ def max_pool(x: Maps, size: int, padding: int = 0) -> Maps:
     return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
 
 
+def pooling_matrix(size: int, side: int) -> Float[np.ndarray, "side size"]:
+    """Averages `size` pixels in `side` cells, those of PyTorch's adaptive pooling."""
+    cell, pixel = np.arange(side)[:, None], np.arange(size)
+    inside = (pixel >= cell * size // side) & (pixel < -(-(cell + 1) * size // side))
+    return inside / inside.sum(1, keepdims=True)
+
+
 def pool_to(x: Maps, side: int) -> Float[Array, "b side side C"]:
-    """Averages to a side × side grid, with the cells of PyTorch's adaptive pooling."""
     if x.shape[1] == side:
         return x
-    cell, pixel, size = np.arange(side)[:, None], np.arange(x.shape[1]), x.shape[1]
-    inside = (pixel >= cell * size // side) & (pixel < -(-(cell + 1) * size // side))
-    weights = jnp.asarray(inside / inside.sum(1, keepdims=True), x.dtype)
+    weights = jnp.asarray(pooling_matrix(x.shape[1], side), x.dtype)
     return jnp.einsum("ih,jw,bhwc->bijc", weights, weights, x)

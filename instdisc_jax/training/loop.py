@@ -16,15 +16,15 @@ from instdisc_jax import checkpoint, devices, gallery, layout, recipe
 from instdisc_jax.config import defaults, updated, validate
 from instdisc_jax.data import cache, order
 from instdisc_jax.data.batches import Batches
+from instdisc_jax.data.feed import Feed
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset
-from instdisc_jax.errors import RunError, Stopped
+from instdisc_jax.errors import Diverged, Stopped
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.method.step import State
 from instdisc_jax.run import load
 from instdisc_jax.training import planning, starting
-from instdisc_jax.training.feed import Feed
 from instdisc_jax.training.progress import Progress
 from instdisc_jax.training.signals import stop_requests
 
@@ -142,7 +142,7 @@ def _read(state: State, metrics: dict[str, jax.Array], monitor: Monitor) -> dict
 def _require_finite(state: State, step: int, most_skipped: int) -> None:
     skipped = int(devices.first(state["skipped_in_a_row"]))
     if skipped >= min(most_skipped, _MOST_SKIPPED):
-        raise RunError(
+        raise Diverged(
             f"Training has diverged: the loss or its gradient was not finite in the last {skipped} "
             f"steps up to step {step}. Start again with a lower optim.learning_rate."
         )

@@ -73,7 +73,9 @@ def _check(config: ConfigDict, num_instances: int) -> None:
     size, count = config.train.batch_size, jax.device_count()
     if size % count:
         near = " or ".join(str(n) for n in (size - size % count, size + -size % count) if n)
-        raise InputError(f"train.batch_size={size} cannot be split over {count} devices; try {near}.")
+        raise InputError(
+            f"train.batch_size={size} cannot be split over {count} devices; try {near}."
+        )
     if config.model.head == "none":
         raise InputError("model.head=none is for imported weights; train with linear or mlp.")
     if config.loss.name == "parametric" and num_instances * config.model.dim > _MOST_PARAMETRIC:

@@ -26,7 +26,9 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._writer = metrics.Writer(path, start) if devices.is_first_host() else None
         layout = "{percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
         quiet = None if self._writer else True
-        self._bar = tqdm(initial=start, total=stop, bar_format=layout, disable=quiet, smoothing=0.05)
+        self._bar = tqdm(
+            initial=start, total=stop, bar_format=layout, disable=quiet, smoothing=0.05
+        )
         self._began = self._last_line = time.perf_counter()
         self._window = (start, self._began, 0.0)  # Its first step, its time, idle time before it.
         self._warned: set[str] = set()

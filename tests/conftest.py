@@ -1,0 +1,54 @@
+"""Tests run on four CPU devices, unless TEST_DEVICES says otherwise."""
+
+import os
+import shutil
+import tempfile
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = os.environ.get("TEST_DEVICES", "4")
+# One new cache for the whole session, child processes included, so each program compiles once.
+OWNS_CACHE = "TEST_CACHE" not in os.environ
+if OWNS_CACHE:
+    os.environ["TEST_CACHE"] = tempfile.mkdtemp(prefix="instdisc-tests-")
+os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["TEST_CACHE"]
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+import pytest  # noqa: E402
+from support import Outcome, flags, write_labelled  # noqa: E402
+
+from instdisc_jax.cli import main  # noqa: E402
+
+
+def pytest_unconfigure():
+    if OWNS_CACHE:
+        shutil.rmtree(os.environ["TEST_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs `instdisc` in this process, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        actual = main([str(argument) for argument in arguments])
+        outcome = Outcome(*capsys.readouterr())
+        assert actual == status, outcome.err
+        assert "Traceback" not in outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """Three classes: 43 training and 31 evaluation images. Tests must not change it."""
+    return write_labelled(tmp_path_factory.mktemp("data") / "pictures")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, pictures):
+    """A finished run of 20 steps on `pictures`. Tests must not change its checkpoints."""
+    workdir = tmp_path_factory.mktemp("runs") / "trained"
+    assert main(["train", str(pictures), f"--workdir={workdir}", *flags()]) == 0
+    return workdir

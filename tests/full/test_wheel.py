@@ -1,0 +1,23 @@
+import os
+import shutil
+import subprocess
+import sys
+
+from support import ROOT, flags
+
+
+def test_an_installed_wheel_trains_and_reports_outside_the_checkout(tmp_path):
+    unwanted = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__", "tests")
+    source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted), tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site]
+    subprocess.run([*install, source], check=True)
+    shutil.rmtree(source)
+
+    def run(*command):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    assert str(site) in run(sys.executable, "-c", "import instdisc_jax; print(instdisc_jax)")
+    options = flags({"train.epochs": 1, "train.batch_size": 200})
+    assert "raw pixels" in run(site / "bin/instdisc", "train", "demo", *options)
+    assert "report.html" in run(site / "bin/instdisc", "report", "runs/demo-demo")

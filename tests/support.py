@@ -1,0 +1,140 @@
+"""Small data sets, small configs and child processes for the tests."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import jax
+import numpy as np
+
+import instdisc_jax
+from instdisc_jax import checkpoint, layout
+from instdisc_jax.config import updated
+
+ROOT = Path(__file__).parent.parent
+
+# On top of the `auto` preset. With 43 images an epoch is 5 steps.
+SMALL = {
+    "data.image_size": 16,
+    "model.name": "tiny",
+    "model.dim": 32,
+    "loss.negatives": 16,
+    "optim.name": "sgd",
+    "train.batch_size": 8,
+    "train.epochs": 4,
+    "eval.k": 5,
+    "eval.batch_size": 8,
+    "log.every_steps": 1,
+}
+
+
+class Outcome(NamedTuple):
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def small(changes=None):
+    return updated(instdisc_jax.preset("auto"), SMALL | (changes or {}))
+
+
+def flags(changes=None):
+    return [f"--config.{key}={value}" for key, value in (SMALL | (changes or {})).items()]
+
+
+def unit(rng, *shape):
+    x = rng.standard_normal(shape).astype(np.float32)
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+def scene(seed, width=64, height=48):
+    """A picture with detail at several scales, different for each seed."""
+    rng = np.random.default_rng(seed)
+    layers = [
+        cv2.resize(rng.random((n, n, 3)), (width, height), interpolation=2) for n in (3, 6, 12)
+    ]
+    return np.clip(150 * sum(layers) - 100, 0, 255).astype(np.uint8)
+
+
+def write(path, pixels, *options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix, pixels[..., ::-1], options)[1].tobytes())
+    return path
+
+
+def write_labelled(root, train=43, val=31, seed=0):
+    """A class is a tint."""
+    for number in range(train + val):
+        pixels = scene((seed, number), 24, 24) // 2
+        pixels[..., number % 3] += 100
+        split, name = "train" if number < train else "val", ("red", "green", "blue")[number % 3]
+        write(root / split / name / f"{number}.png", pixels)
+    return root
+
+
+def stored(workdir, step=None):
+    """The state in a checkpoint, without the bank's padding."""
+    run = instdisc_jax.load(workdir, step)
+    names = ["params", "stats", "optimizer", "log_z", "step"]
+    return checkpoint.read(layout.locate(workdir), run.step, names) | {"bank": run.bank}
+
+
+def assert_same(first, second, tolerance=0.0):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 0, tolerance), first, second)
+
+
+def spawn(*arguments, devices=4, **options):
+    """Starts main.py in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, ROOT / "main.py", *map(str, arguments)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def spawn_pair(*arguments):
+    """Two hosts on loopback, with two devices each."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = ["--distributed", f"--coordinator={address}", "--num_processes=2"]
+    return [spawn(*arguments, *shared, f"--process_id={n}", devices=2) for n in (0, 1)]
+
+
+def finish(*processes, status=0):
+    """Waits for the processes, checks their exit status, and gives their output."""
+    try:
+        outcomes = [Outcome(*process.communicate(timeout=300)) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    for process, outcome in zip(processes, outcomes, strict=True):
+        assert process.returncode == status, outcome.err
+    return outcomes
+
+
+def logged_steps(workdir):
+    file = Path(workdir, "metrics.jsonl")
+    lines = file.read_text().split("\n")[:-1] if file.exists() else []
+    return [json.loads(line)["step"] for line in lines]
+
+
+def wait_until(condition, *processes):
+    deadline = time.monotonic() + 300
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -1,0 +1,97 @@
+"""kNN, the SVM and the softmax layer on given features, against independent answers."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+from support import ROOT, unit
+
+import instdisc_jax
+from instdisc_jax import devices
+from instdisc_jax.evaluate import cached, labelled, neighbors, results, solver
+
+DEMO = np.load(ROOT / "instdisc_jax/data/fashion_mnist.npz")
+
+
+def examples(split, count, scale=1.0):
+    """Fashion-MNIST at a quarter of its size."""
+    images = DEMO[f"{split}_images"][:count].reshape(count, 7, 4, 7, 4).mean((2, 4))
+    values = np.float32(scale * images.reshape(count, -1))
+    labels = np.int32(DEMO[f"{split}_labels"][:count])
+    return labelled.Examples(devices.take_share(values), devices.take_share(labels, -1))
+
+
+TRAIN, TEST = examples("train", 1501), examples("test", 2000)
+
+
+def top1(kind, train=TRAIN, test=TEST, **options):
+    return results.accuracy(cached.classify(kind, train, test, **options)[0], test.labels)["top1"]
+
+
+@pytest.mark.parametrize(("count", "k"), [(3, 10), (203, 200), (20_001, 7)])
+def test_nearest_is_exact(count, k):
+    rng = np.random.default_rng(0)
+    gallery, queries = unit(rng, count, 8), unit(rng, 513, 8)
+    similarity, rows = neighbors.nearest(3 * gallery, 2 * queries, k)
+    scores = queries @ gallery.T
+    np.testing.assert_allclose(similarity, -np.sort(-scores)[:, :k], atol=1e-5)
+    np.testing.assert_allclose(similarity, np.take_along_axis(scores, rows, 1), atol=1e-5)
+    assert all(len(set(row)) == min(k, count) for row in rows.tolist())
+
+
+def test_knn_predict_takes_any_class_ids_and_a_cold_temperature():
+    gallery = np.float32([[1, 0], [0.8, 0.6], [0.6, 0.8], [1, 0.01]])
+    labels, query = [7, 10**9, 10**9, -1], [[1, 0.01]]
+    assert instdisc_jax.knn_predict(gallery, labels, query, temperature=1e-4).tolist() == [7]
+    assert instdisc_jax.knn_predict(gallery, labels, query, temperature=10).tolist() == [10**9]
+    with pytest.raises(instdisc_jax.InputError, match=r"\[4, 2\], \[3\]"):
+        instdisc_jax.knn_predict(gallery, labels[:3], query)
+
+
+@pytest.mark.parametrize("kind", ["svm", "linear"])
+def test_weights_and_accuracy_match_scikit_learn(kind, monkeypatch):
+    # Small limits, so that several chunks and the partial preconditioner are used.
+    monkeypatch.setattr(solver, "_CHUNK", 100)
+    monkeypatch.setattr(solver, "_RANK", 30)
+    monkeypatch.setattr(solver, "_solver", solver._solver.__wrapped__)
+    x, y, cs = np.float64(TRAIN.values[:1501]), TRAIN.labels[:1501], (0.1, 10.0)
+    centre, scale = x.mean(0), np.sqrt(x.var(0).sum())
+    data = cached.standardised(TRAIN)
+    weights = solver.fit(kind, data, cs, 1501, 10)
+    ranked = solver.rank(data._replace(values=devices.split(TEST.values)), weights)
+    for n, c in enumerate(cs):
+        model = (LinearSVC if kind == "svm" else LogisticRegression)(C=c, tol=1e-7, max_iter=5000)
+        model.fit((x - centre) / scale, y)
+        theirs = 100 * model.score((TEST.values - centre) / scale, TEST.labels)
+        assert results.accuracy(ranked[:, n], TEST.labels)["top1"] == pytest.approx(theirs, abs=0.5)
+        difference = devices.first(weights)[:-1, n] - model.coef_.T
+        assert np.linalg.norm(difference) < 0.03 * np.linalg.norm(model.coef_)
+
+
+@pytest.mark.parametrize("kind", ["svm", "linear"])
+def test_scale_makes_no_difference_and_shuffled_labels_give_chance(kind):
+    plain = top1(kind)
+    assert plain > 70
+    for scale in 0.01, 100:
+        scaled = top1(kind, examples("train", 1501, scale), examples("test", 2000, scale))
+        assert scaled == pytest.approx(plain, abs=0.5)
+    shuffled = np.r_[np.random.default_rng(0).permutation(TRAIN.labels[:1501]), TRAIN.labels[1501:]]
+    assert top1(kind, TRAIN._replace(labels=shuffled)) == pytest.approx(10, abs=6)
+
+
+def test_parts_are_seeded_and_balanced_and_leave_each_class_something():
+    labels = np.int32([0] * 50 + [1] * 30 + [2] + [-1] * 3)
+    assert np.bincount(labels[labelled.held_out(labels, 0)]).tolist() == [5, 3]
+    chosen = [labelled.balanced(labels, 0.25, seed) for seed in (0, 0, 1)]
+    assert np.bincount(labels[chosen[0]]).tolist() == [10, 10, 1]
+    assert (chosen[0] == chosen[1]).all() and (chosen[0] != chosen[2]).any()
+    assert labelled.balanced(labels, 1.0, 0).sum() == 81
+    assert labelled.balanced(labels, 1e-6, 0).sum() == 3
+
+
+def test_a_score_has_wilsons_interval_and_each_class():
+    labels = np.int32([0] * 6 + [1] * 4 + [-1])
+    result = results.score(np.int32([[0, 1]] * 8 + [[1, 0]] * 3), labels, ["a", "b"])
+    assert (result["top1"], result["top5"], result["count"]) == (80, 100, 10)
+    assert result["top1_interval"] == pytest.approx([49.02, 94.33], abs=0.01)
+    assert result["per_class"] == {"a": {"top1": 100, "count": 6}, "b": {"top1": 50, "count": 4}}

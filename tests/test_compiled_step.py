@@ -1,0 +1,71 @@
+"""What the compiler makes of the step that users run."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from support import small
+
+import instdisc_jax
+from instdisc_jax import devices, recipe
+from instdisc_jax.config import updated
+
+CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "optim.learning_rate": 0.01}
+
+
+def arguments(config, num_instances):
+    """The shapes of the step's mapped arguments, with no memory behind them."""
+    count, size, side = jax.device_count(), config.train.batch_size, config.data.image_size
+    state = recipe.outline(config, num_instances)
+    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), state)
+    _, rows, dim = state["bank"].shape
+    state["bank"] = jax.ShapeDtypeStruct((count, rows // count, dim), state["bank"].dtype)
+    images = np.zeros((size, config.augment.views, side, side, 3), np.uint8)
+    batch = {"images": images, "index": np.zeros(size, np.int32), "valid": np.ones(size, bool)}
+    return state, devices.split(batch)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"loss.relatives": 2},
+        {"loss.name": "nce", "loss.shared_negatives": False},
+        {"loss.name": "softmax"},
+        {"bank.dtype": "bfloat16"},
+    ],
+    ids=str,
+)
+def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
+    config = small(CHEAP | {"model.dim": 128, "loss.negatives": 4096} | changes)
+    memory, traffic = [], []
+    for rows in 128_000, 1_281_167:
+        compiled = recipe.build_step(config, rows, False).lower(*arguments(config, rows)).compile()
+        memory.append(compiled.memory_analysis().temp_size_in_bytes)
+        collectives = r"= (.*) (?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-\w+)\("
+        shapes = re.findall(r"\[([\d,]*)\]", " ".join(re.findall(collectives, compiled.as_text())))
+        traffic.append(sum(np.prod([int(n) for n in x.split(",") if n]) for x in shapes))
+    assert memory[1] <= 1.05 * memory[0]
+    # Which negatives a device scores may shift by one with the rows.
+    assert 0 < traffic[1] == traffic[0]
+
+
+def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
+    shards = recipe.initial_state(small(CHEAP), 203)["bank"].addressable_shards
+    assert len({shard.device for shard in shards}) == 4
+    assert [shard.data.shape for shard in shards] == [(1, 51, 32)] * 4
+    rows = np.concatenate([shard.data[0] for shard in map(jax.device_get, shards)])
+    np.testing.assert_allclose(np.linalg.norm(rows, axis=1), [1] * 203 + [0], atol=1e-6)
+    assert len(np.unique(rows, axis=0)) == 204
+
+
+@pytest.mark.parametrize("name", ["imagenet", "cifar10_best"])
+def test_the_step_lowers_for_a_tpu_in_bfloat16(name, monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    config = instdisc_jax.preset(name)
+    config = updated(config, {"data.stored_size": 0 if name == "imagenet" else 32})
+    step = jax.jit(recipe.build_step(config, 1_281_167, False))
+    exported = jax.export.export(step, platforms=["tpu"])(*arguments(config, 1_281_167))
+    assert exported.platforms == ("tpu",) and exported.nr_devices == 4
+    convolutions = [line for line in exported.mlir_module().splitlines() if ".convolution" in line]
+    assert convolutions and all("bf16" in line and "f32" not in line for line in convolutions)

@@ -1,0 +1,105 @@
+"""`export` and `import`, as far as they need no PyTorch."""
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from safetensors.numpy import load_file, save_file
+from support import assert_same, flags, scene, small
+
+import instdisc_jax
+from instdisc_jax import checkpoint, layout
+from instdisc_jax.models import encoder
+
+
+def make_run(path, changes):
+    """An untrained run whose BatchNorm layers are far from doing nothing."""
+    config, rng, path = small(changes), np.random.default_rng(0), layout.locate(path)
+    model = encoder.build(config, training=False)
+
+    def vary(x):
+        return x + rng.uniform(-0.3, 0.3, x.shape).astype(np.float32) if x.ndim == 1 else x
+
+    layout.write_manifest(path, layout.Manifest(config, 0, {}))
+    with checkpoint.Saver(path, 1) as saver:
+        saver.write(0, jax.tree.map(vary, {"params": model.params, "stats": model.stats}))
+    return instdisc_jax.load(path)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"data.image_size": 44},
+        {"model.name": "compact", "model.head": "none", "model.dim": 512},
+        {"model.name": "resnet18", "model.stem": "small", "model.head": "linear"},
+        {"model.name": "resnet50", "model.stem": "imagenet", "data.image_size": 40},
+        {"model.name": "alexnet", "data.image_size": 70, "model.head": "linear"},
+    ],
+    ids=lambda changes: changes.get("model.name", "tiny"),
+)
+def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
+    run = make_run("run", changes)
+    cli("export", "run", "--format=onnx", "--out=model.onnx")
+    onnx.checker.check_model("model.onnx", full_check=True)
+    session, side = onnxruntime.InferenceSession("model.onnx"), run.config.data.image_size
+    images = np.stack([scene(n, side, side) for n in range(3)])
+    expected = run.embed(images)
+    for count in 1, 3:
+        inputs = {"images": np.float32(images[:count].transpose(0, 3, 1, 2) / 255)}
+        np.testing.assert_allclose(
+            session.run(["embedding"], inputs)[0], expected[:count], atol=1e-5
+        )
+
+
+@pytest.fixture
+def exported(cli):
+    run = make_run(
+        "run", {"model.name": "resnet18", "model.stem": "imagenet", "model.head": "linear"}
+    )
+    cli("export", "run", "--format=torchvision", "--out=net.safetensors")
+    return run, load_file("net.safetensors")
+
+
+def test_an_export_comes_back_whole_and_a_bare_backbone_works_everywhere(cli, exported, pictures):
+    run, tensors = exported
+    save_file({f"module.{name}": x for name, x in tensors.items()}, "wrapped.safetensors")
+    cli("import", "wrapped.safetensors", "--workdir=back")
+    back = instdisc_jax.load("back")
+    assert_same((back.params, back.stats), (run.params, run.stats))
+    assert "already holds a run" in cli("import", "net.safetensors", "--workdir=back", status=2).err
+
+    cli("import", "net.safetensors", "--workdir=bare", "--head=drop", "--config.data.image_size=16")
+    bare, query = instdisc_jax.load("bare"), pictures / "val/red/45.png"
+    pooled = bare.embed([query], "pooled")
+    np.testing.assert_allclose(bare.embed([query]), pooled / np.linalg.norm(pooled), atol=1e-6)
+    assert bare.ids == [] and bare.bank.shape == (0, 512)
+    assert "--data" in cli("eval", "bare", status=2).err
+    assert cli("eval", "bare", f"--data={pictures}", "--json").json["count"] == 31
+    assert "--gallery" in cli("search", "bare", query, status=2).err
+    assert "1.000  val/red/45.png" in cli("search", "bare", query, f"--gallery={pictures}").out
+    assert (
+        "has model.name=resnet18" in cli("train", pictures, "--init=bare", *flags(), status=2).err
+    )
+    changes = {"model.name": "auto", "train.stop_after_steps": 1, "optim.learning_rate": 1e-12}
+    cli("train", pictures, "--init=bare", *flags(changes))
+    tuned = instdisc_jax.load("runs/auto-pictures-from-bare")
+    assert_same(tuned.params["backbone"], bare.params["backbone"], 1e-6)
+
+
+def test_what_cannot_be_converted_is_refused_with_the_cause(cli, exported, trained, tmp_path):
+    tensors = exported[1]
+    cases = {
+        "holds no ResNet": {"encoder.weight": tensors["fc.bias"]},
+        "has no layer2.0.conv1.weight": tensors | {"layer2.0.conv1.weight": tensors["fc.bias"]},
+        "has layer1.0.se.bias": tensors | {"layer1.0.se.bias": tensors["fc.bias"]},
+        "--prefix": {f"{p}.layer1.0.conv1.weight": tensors["fc.bias"] for p in "qk"},
+    }
+    for words, content in cases.items():
+        save_file(content, "odd.safetensors")
+        assert words in cli("import", "odd.safetensors", "--workdir=odd", status=2).err
+    (tmp_path / "odd.safetensors").write_text("<html>404</html>")
+    assert "cannot be read" in cli("import", "odd.safetensors", "--workdir=odd", status=2).err
+    assert not (tmp_path / "odd").exists()
+    message = cli("export", trained, "--format=torchvision", "--out=x.pth", status=2).err
+    assert "--format=onnx" in message

@@ -1,0 +1,113 @@
+"""`instdisc eval` and `instdisc table`."""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from support import finish, flags, scene, spawn, write
+
+from instdisc_jax.config import defaults, updated
+from instdisc_jax.embedding import flatten
+from instdisc_jax.evaluate import results
+from instdisc_jax.models import encoder
+
+
+def checkpoint_files(run):
+    return {path: path.read_bytes() for path in (run / "checkpoints").rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--protocol=knn", "fresh embeddings"),
+        ("--bank", "against the bank"),
+        ("--protocol=svm", "SVM"),
+        ("--protocol=linear", "quick protocol"),
+        ("--protocol=linear --augment --epochs=5 --layer=conv2", "standard protocol"),
+        ("--protocol=finetune --label-fraction=0.55 --epochs=15", "Fine-tuned on 24 labels"),
+    ],
+)
+def test_each_protocol_counts_every_image_once_and_changes_no_checkpoint(
+    cli, trained, arguments, words
+):
+    before = checkpoint_files(trained)
+    result = cli("eval", trained, *arguments.split(), "--json").json
+    assert result["count"] == sum(x["count"] for x in result["per_class"].values()) == 31
+    assert words in result["method"] and result["top5"] == 100
+    assert result["top1"] > 80 or "--bank" in arguments  # Tints are easy to tell apart.
+    assert result in results.read_all(trained)
+    assert checkpoint_files(trained) == before
+    if "finetune" in arguments:
+        assert result["scratch"]["count"] == 31
+
+
+@pytest.mark.parametrize("protocol", ["knn", "svm", "linear"])
+def test_one_device_gives_the_same_accuracy(cli, trained, tmp_path, protocol):
+    for number in range(74):  # Labels that mean nothing, so that accuracy is far from 100%.
+        split = "train" if number < 43 else "val"
+        write(tmp_path / f"hard/{split}/{number % 3}/{number}.png", scene(number, 24, 24))
+    command = "eval", trained, f"--protocol={protocol}", f"--data={tmp_path / 'hard'}", "--json"
+    process = spawn(*command, devices=1)
+    assert cli(*command).json["per_class"] == finish(process)[0].json["per_class"]
+
+
+@pytest.mark.parametrize("protocol", ["knn", "svm", "linear", "finetune --epochs=2"])
+def test_missing_classes_and_a_class_of_one(cli, trained, pictures, tmp_path, protocol):
+    other = shutil.copytree(pictures, tmp_path / "other")
+    (other / "val/red").rename(other / "val/crimson")
+    (other / "train/a single").mkdir()
+    (other / "train/red/0.png").rename(other / "train/a single/0.png")
+    result = cli("eval", trained, "--data=other", *f"--protocol={protocol}".split(), "--json").json
+    assert result["count"] == 31 and set(result["per_class"]) == {"blue", "crimson", "green"}
+    assert result["per_class"]["crimson"]["top1"] == 0
+    assert result["per_class"]["blue"]["top1"] > 80 or "finetune" in protocol
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--data={}/train/red", "has no labels"),
+        ("--data={}/train", "has no evaluation split"),
+        ("--layer=conv5", "tiny has no layer conv5"),
+        ("--step=3", "it has [20]"),
+        ("--protocol=svm --k=3", "--k does not apply"),
+        ("--protocol=finetune --label-fraction=0", "must be above 0"),
+        ("--bank --data=demo", "--bank needs the images"),
+        ("--config.model.dim=8", "cannot change model.dim"),
+    ],
+)
+def test_wrong_input_gets_its_cause(cli, trained, pictures, arguments, words):
+    assert words in cli("eval", trained, *arguments.format(pictures).split(), status=2).err
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),  # torchvision's counts without the classifier, and with our BatchNorm.
+    [
+        ("resnet18", 11_176_512),
+        ("resnet34", 21_284_672),
+        ("resnet50", 23_508_032),
+        ("alexnet", 57_003_840 + 1152 + 8192),
+        ("vgg16", 134_260_544 + 4224 + 8192),
+    ],
+)
+def test_the_papers_models_have_their_sizes_and_five_stages(name, parameters):
+    model = encoder.build(updated(defaults(), {"model.name": name}), training=False)
+    assert sum(x.size for x in jax.tree.leaves(model.params["backbone"])) == parameters
+
+    def layers(params, pixels):
+        return jax.tree.map(flatten, model.apply(params, model.stats, pixels)[0])
+
+    shapes = jax.eval_shape(layers, model.params, np.zeros((1, 224, 224, 3), np.float32))
+    assert all(8000 < shapes[f"conv{n}"].shape[1] < 10_000 for n in range(1, 6))
+    assert shapes["embedding"].shape == (1, 128)
+
+
+def test_a_table_fills_the_rows_asked_for_and_keeps_them(cli, pictures):
+    command = "table", "cifar10", pictures, "--demo", *flags({"train.epochs": 1})
+    first = cli(*command, "--rows=1").out.splitlines()
+    assert first[2].startswith("| Parametric softmax |") and "not run" not in first[2]
+    assert first[7] == "| NCE, m = 4096 | not run | 70.2 | not run | 80.4 |"
+    second = cli(*command, "--rows=1,3")
+    assert second.out.splitlines()[2] == first[2] and second.out.count("not run") == 8
+    assert second.err.count("Training tiny") == 1

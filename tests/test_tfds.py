@@ -1,0 +1,63 @@
+import json
+import sys
+
+import pytest
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+from support import flags
+from tensorboardX.record_writer import RecordWriter
+from tensorflow_datasets.proto.tf_example_pb2 import Example
+
+import instdisc_jax
+from instdisc_jax.data.sources import open_source
+
+
+def prepare(data_dir, dataset, form):
+    """Writes a data set as TFDS would, in two shards for each split."""
+    folder, splits = data_dir / "tints" / "1.0.0", []
+    folder.mkdir(parents=True)
+    label = tfds.features.ClassLabel(names=dataset.classes)
+    tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label}).save_config(folder)
+    for name, split in ("train", dataset.train), ("validation", dataset.test):
+        shards = range(10), range(10, len(split))
+        for number, rows in enumerate(shards):
+            path = str(folder / f"tints-{name}.{form}-{number:05}-of-00002")
+            writer = (
+                RecordWriter(path)
+                if form == "tfrecord"
+                else ArrayRecordWriter(path, "group_size:1")
+            )
+            for row in rows:
+                example = Example()
+                example.features.feature["image"].bytes_list.value.append(split.read(row))
+                example.features.feature["label"].int64_list.value.append(split.label(row))
+                writer.write(example.SerializeToString())
+            writer.close()
+        splits.append({"name": name, "shardLengths": [len(rows) for rows in shards]})
+    info = {"name": "tints", "version": "1.0.0", "fileFormat": form, "splits": splits}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    return folder
+
+
+@pytest.mark.parametrize("form", ["tfrecord", "array_record"])
+def test_both_forms_give_the_images_of_the_folder_without_tensorflow(
+    cli, tmp_path, pictures, trained, form
+):
+    original = open_source(pictures)
+    folder = prepare(tmp_path / "tfds", original, form)
+    for dataset in open_source(folder), open_source(folder.parent):
+        assert dataset.classes == original.classes
+        for ours, theirs in (dataset.train, original.train), (dataset.test, original.test):
+            assert ours.labels().tolist() == theirs.labels().tolist()
+            assert all(ours.read(row) == theirs.read(row) for row in reversed(range(len(theirs))))
+    cli("train", "tfds:tints", *flags({"data.tfds_dir": tmp_path / "tfds"}))
+    run = instdisc_jax.load("runs/auto-tints")
+    assert run.ids[:2] == ["train/0", "train/1"]
+    assert (run.bank == instdisc_jax.load(trained).bank).all()
+    assert cli("eval", "runs/auto-tints", "--json").json["count"] == 31
+    assert "tensorflow" not in sys.modules
+
+
+def test_missing_imagenet_gets_a_message_on_how_to_prepare_it(cli, tmp_path):
+    message = cli("--config=imagenet", f"--config.data.tfds_dir={tmp_path}", status=2).err
+    assert "prepare_imagenet.sh" in message and message.count("\n") == 1

@@ -1,0 +1,40 @@
+# Each target needs only Python 3.11+ and make. They share one environment, which the first makes.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-full lint
+
+demo: .venv/has-base
+	$(BIN)/instdisc train demo $(ARGS)
+
+test: .venv/has-test
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+# Also needs Chromium with its chromedriver, and downloads PyTorch and two ResNets.
+test-full: .venv/has-test .venv/has-full
+	$(BIN)/pytest tests/full $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh benchmarks/*.sh .ci/run
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+.venv/has-base: setup.cfg pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	@touch $@
+
+.venv/has-test .venv/has-lint: .venv/has-%: .venv/has-base
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]'
+	@touch $@
+
+# With pip, which follows the machine's own settings for where PyTorch's builds come from.
+.venv/has-full: .venv/has-base
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[full]'
+	@touch $@

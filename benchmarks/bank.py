@@ -1,0 +1,82 @@
+"""The bank's part of a step (sample, score, gradient, scatter), against the original's way.
+
+This is the package's train step, around an encoder whose weights are the batch's features.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from benchmarks.measuring import Spread, apart, parser, timings
+from instdisc_jax import devices, recipe
+from instdisc_jax.config import preset, updated
+from instdisc_jax.method.step import train_step
+from instdisc_jax.models.encoder import normalize
+
+BATCH, IMAGENET = 256, 1_281_167
+
+
+def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float]:
+    """Milliseconds a step, and its temporary memory in MB."""
+    changes = {"loss.shared_negatives": shared, "bank.dtype": dtype, "model.name": "tiny"}
+    config, rng = updated(preset("imagenet"), changes), np.random.default_rng(0)
+    step = functools.partial(
+        train_step,
+        augment=lambda _, batch: jnp.zeros((1, len(batch["index"]), 1)),
+        encode=lambda params, stats, _: ({"embedding": normalize(params["features"])}, stats),
+        objective=recipe.objective(config, rows),
+        optimizer=optax.identity(),
+        schedule=lambda _: -0.01,
+        bank_momentum=config.bank.momentum,
+    )
+    features = rng.standard_normal((BATCH // jax.device_count(), config.model.dim), np.float32)
+    weights = {"params": devices.replicate({"features": features}), "stats": {}, "optimizer": ()}
+    state: Any = recipe.initial_state(config, rows) | weights  # type: ignore[operator]
+    draws = [np.int32(rng.choice(rows, BATCH, replace=False)) for _ in range(40 if shared else 5)]
+    batches = [devices.split({"index": index, "valid": np.ones(BATCH, bool)}) for index in draws]
+    mapped = devices.pmap(step, donate=(0,))
+    memory = mapped.lower(state, batches[0]).compile().memory_analysis().temp_size_in_bytes
+
+    def work() -> None:
+        nonlocal state
+        for batch in batches:
+            state, _ = mapped(state, batch)
+        jax.block_until_ready(state)
+
+    milliseconds = Spread.of(timings(work, 7), 1000 / len(batches))
+    assert not devices.first(state["skipped"])
+    return milliseconds, memory / 1e6
+
+
+def original(rows: int) -> Spread:
+    import torch
+
+    from benchmarks.original_torch import DIM, bank_step, normalize
+
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
+    bank, weights = normalize(torch.randn(rows, DIM)), torch.randn(BATCH, DIM, requires_grad=True)
+    index = torch.randperm(rows)[:BATCH]
+    return Spread.of(timings(lambda: bank_step(bank, normalize(weights), index).item(), 7), 1000)
+
+
+def main() -> None:
+    parser(__doc__).parse_args()
+    theirs = apart(original, IMAGENET)
+    print(f"The original's way, {IMAGENET:,} rows: {theirs:.0f} ms")
+    cases = [(IMAGENET, False, "float32"), (IMAGENET, False, "bfloat16")]
+    cases += [(rows, True, "float32") for rows in (128_000, IMAGENET, 12_800_000)]
+    for rows, shared, dtype in cases:
+        time, memory = apart(ours, rows, shared, dtype)
+        print(
+            f"Ours, {rows:,} {dtype} rows, {'shared' if shared else 'per-image'} negatives: "
+            f"{time:.1f} ms, {theirs.median / time.median:.1f} times as fast, "
+            f"{memory:.1f} MB of temporaries"
+        )
+
+
+if __name__ == "__main__":
+    main()

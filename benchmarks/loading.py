@@ -1,0 +1,90 @@
+"""The host's input pipeline for the paper's ImageNet recipe, against torchvision's."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from benchmarks.measuring import Spread, apart, parser
+from instdisc_jax.config import preset, updated
+from instdisc_jax.data.batches import Batches
+from instdisc_jax.data.loading import thread_count
+from instdisc_jax.data.sources import open_source
+
+BATCH = 64
+
+
+def _cpu_seconds() -> float:
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:2]) for process in family)
+
+
+def _rates(batches: Iterator[Any], count: int) -> tuple[Spread, Spread]:
+    """Images a second, and a CPU-second."""
+    marks = []
+    for _ in range(6):  # The first round warms up.
+        for _ in range(count):
+            next(batches)
+        marks.append((time.perf_counter(), _cpu_seconds()))
+    wall, cpu = (
+        Spread.of([count * BATCH / (b - a) for a, b in itertools.pairwise(clock)])
+        for clock in zip(*marks, strict=True)
+    )
+    return wall, cpu
+
+
+def ours(folder: str, workers: int, processes: int = 0) -> tuple[Spread, Spread]:
+    changes = {"data.workers": workers, "data.processes": processes, "data.stored_size": 0}
+    config = updated(preset("imagenet"), changes | {"train.batch_size": BATCH})
+    batches = Batches(open_source(folder).train, config, channels=3).on_host(0, 10**6)
+    with contextlib.closing(batches):
+        return _rates(batches, 16 * workers)
+
+
+def theirs(folder: str, workers: int) -> tuple[Spread, Spread]:
+    import torch
+    from torchvision import transforms
+    from torchvision.datasets.folder import pil_loader
+
+    dataset, data = open_source(folder), preset("imagenet").data
+    paths = [f"{dataset.folder}/{name}" for name in dataset.train.ids]
+    transform = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(224, (0.2, 1)),
+            transforms.RandomGrayscale(0.2),
+            transforms.ColorJitter(0.4, 0.4, 0.4, 0.4),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(data.mean, data.std),
+        ]
+    )
+
+    class Photos(torch.utils.data.Dataset):
+        def __len__(self) -> int:
+            return 10**7
+
+        def __getitem__(self, row: int) -> torch.Tensor:
+            return transform(pil_loader(paths[row % len(paths)]))
+
+    options: Any = {"num_workers": workers, "multiprocessing_context": "fork"}
+    return _rates(iter(torch.utils.data.DataLoader(Photos(), BATCH, **options)), 4 * workers)
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("folder", help="of photos; a few are repeated")
+    folder, cores = flags.parse_args().folder, thread_count()
+    for workers in sorted({1, min(2, cores), cores}):
+        rates = {"torchvision": apart(theirs, folder, workers)}
+        rates["ours, threads"] = apart(ours, folder, workers)
+        rates["ours, processes"] = apart(ours, folder, workers, workers)
+        for name, (wall, cpu) in rates.items():
+            ratio = cpu.median / rates["torchvision"][1].median
+            print(f"{workers} × {name}: {wall:.0f} images/s, {cpu:.0f} a CPU-second ({ratio:.1f}×)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Trains in memory and scores on validation images, which come from the training split."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from benchmarks import trials
+from benchmarks.measuring import FASHION_MNIST
+from instdisc_jax import devices, recipe
+from instdisc_jax.data import cut_demo, loading
+from instdisc_jax.data.batches import Batches
+from instdisc_jax.data.sources import from_arrays, open_source
+from instdisc_jax.data.split import Split
+from instdisc_jax.embedding import Embedder
+from instdisc_jax.evaluate import baselines, labelled
+from instdisc_jax.training import automatic
+
+
+class Trained(NamedTuple):
+    embedder: Embedder
+    seconds: float  # Compiling aside.
+    bank_similarity: float
+
+
+def splits(source: str = "demo", count: int = 5000) -> tuple[Split, Split]:
+    """Training and validation images. For the demo, those are Fashion-MNIST's last 10,000."""
+    if source == "demo":
+        whole = from_arrays("demo", cut_demo.read(FASHION_MNIST)).train
+        return whole.subset(range(count)), whole.subset(range(50_000, 60_000))
+    whole = open_source(source).train
+    rows = np.random.default_rng(0).permutation(len(whole))
+    return whole.subset(rows[:count]), whole.subset(rows[-5000:])
+
+
+def train(
+    config: ConfigDict, split: Split, build: Callable[[ConfigDict, int], trials.Step] = trials.plain
+) -> Trained:
+    survey = loading.survey(split)
+    config = automatic.resolve(config, len(split), survey.short_side)
+    state, step = recipe.initial_state(config, len(split)), build(config, len(split))
+    batches = Batches(split, config, survey.channels)
+    clock = []
+    for batch in batches.between(0, recipe.total_steps(config, len(split))):
+        state, metrics = jax.block_until_ready(step(state, batch))
+        clock.append(time.perf_counter())
+    seconds = (clock[-1] - clock[1]) * len(clock) / (len(clock) - 2)
+    similarity = float(devices.first(metrics["bank_similarity"]))
+    return Trained(Embedder(config, (state["params"], state["stats"])), seconds, similarity)
+
+
+def accuracies(
+    embedder: Embedder, train: Split, test: Split, ks: tuple[int, ...] = baselines.KS
+) -> dict[int, float]:
+    examples = labelled.examples(embedder, train), labelled.examples(embedder, test)
+    return baselines.accuracies(*examples, ks, embedder.config.eval.temperature)

@@ -1,6 +1,5 @@
 """The whole step, augmentation included, against the tuned peer and the original's way."""
 
-
 import json
 import os
 import subprocess

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import itertools
 import logging
+import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -54,7 +56,10 @@ def newest(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
 def _cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return " ".join(str(error).partition("[source locations")[0].split())[:400] or repr(error)
+    text = str(error)
+    if code := re.search(r"os_error_code='(\d+)'", text):  # At the end of TensorStore's messages.
+        return os.strerror(int(code[1]))
+    return " ".join(text.partition("[source locations")[0].split())[:400] or repr(error)
 
 
 def _bit_sum(x: Any) -> Any:
@@ -154,6 +159,7 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
 
     def __init__(self, run: epath.Path, keep: int):
         self._run, self._folder, self._keep = run, run / "checkpoints", keep
+        # The callback comes just before the new checkpoint is whole, so one too many stays.
         options = ocp.options.AsyncOptions(post_finalization_callback=self._prune)
         self._orbax = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler(), async_options=options)
         if devices.is_first_host():
@@ -205,3 +211,4 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
             with self._explained():
                 self._orbax.wait_until_finished()
                 self._orbax.close()
+            self._prune()

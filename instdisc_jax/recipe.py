@@ -90,6 +90,7 @@ def outline(config: ConfigDict, num_instances: int) -> dict[str, Any]:
 
     def complete(state: dict[str, Any]) -> dict[str, Any]:
         optimizer = _optimizer(config).init(state["params"])
-        return state | {"bank": jnp.zeros(shape, config.bank.dtype), "optimizer": optimizer}
+        rows = jnp.zeros(shape, bank.stored_type(config.bank.dtype))
+        return state | {"bank": rows, "optimizer": optimizer}
 
     return jax.eval_shape(complete, _on_host(config, num_instances))

@@ -15,6 +15,7 @@ from instdisc_jax import checkpoint, devices, layout
 from instdisc_jax.data.split import Split, Stored
 from instdisc_jax.embedding import Embedder
 from instdisc_jax.errors import InputError
+from instdisc_jax.method.bank import unpack
 from instdisc_jax.models.encoder import Weights
 
 _EAGER_BANK_BYTES = 2**28  # A larger bank is read only if it is asked for.
@@ -46,7 +47,7 @@ class Run:
             return np.zeros((0, self.config.model.dim), np.float32)
         if "bank" not in self._stored:
             self._stored |= checkpoint.read(self.path, self.step, ["bank"])
-        return self._stored.pop("bank")[: self.num_instances].astype(np.float32, copy=False)
+        return unpack(self._stored.pop("bank")[: self.num_instances])
 
     @functools.cached_property
     def _mapped(self) -> tuple[Weights, Weights]:

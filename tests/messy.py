@@ -18,7 +18,7 @@ def write_messy(root):
 
     for name in ["plain.jpg", "UPPER.JPG", "long.JPEG", "web.jfif", "été (1) 写真.jpg", AWKWARD]:
         photo.save(same / name, "JPEG", quality=97)
-    for name in ["reference.png", "scan.tiff", "old.bmp", "still.gif"]:
+    for name in ["reference.png", "scan.tiff", "old.bmp"]:
         photo.save(same / name)
     for name in ["web.webp", "new.avif", "iphone.HEIC"]:
         photo.save(same / name, quality=97)
@@ -26,7 +26,8 @@ def write_messy(root):
     photo.save(same / "png_inside.jpg", "PNG")
     photo.convert("CMYK").save(same / "cmyk.jpg", quality=97)
     photo.convert("RGBA").save(same / "alpha.png")
-    photo.quantize(256).save(same / "palette.png")
+    for name in "palette.png", "still.gif":
+        photo.quantize(palette=photo.quantize(256)).save(same / name)  # This way it dithers.
     photo.resize((4032, 3024)).save(same / "12_megapixel.jpg", quality=92)
     for orientation, degrees in (3, 180), (6, 90), (8, 270):
         exif = Image.Exif()

@@ -92,15 +92,14 @@ def assert_same(first, second, tolerance=0.0):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 0, tolerance), first, second)
 
 
-def spawn(*arguments, devices=4, **options):
+def spawn(*arguments, devices=4, through=()):
     """Starts main.py in a process of its own."""
     return subprocess.Popen(
-        [sys.executable, ROOT / "main.py", *map(str, arguments)],
+        [*through, sys.executable, ROOT / "main.py", *map(str, arguments)],
         env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        **options,
     )
 
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-import resource
 import shutil
 import signal
 import time
@@ -73,12 +72,11 @@ def test_no_worker_process_outlives_the_trainer(pictures, tmp_path, how):
 
 def test_a_failed_write_exits_with_the_cause_and_keeps_the_last_checkpoint(cli, pictures, trained):
     cli(*train(pictures, "run", {"train.stop_after_steps": 3, "checkpoint.keep": 1}))
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    process = spawn(
-        *train(pictures, "run", {"checkpoint.keep": 1}),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, before[1])),
-    )
-    last_line = finish(process, status=1)[0].err.splitlines()[-1]
+    limited = "sh", "-c", 'ulimit -f 1000 && exec "$@"', "sh"
+    process = spawn(*train(pictures, "run", {"checkpoint.keep": 1}), through=limited)
+    log = finish(process, status=1)[0].err
+    last_line = log.splitlines()[-1]
+    assert "Traceback" not in log
     assert "Cannot save a checkpoint" in last_line and "File too large" in last_line
     assert instdisc_jax.load("run").step == 3
     cli(*train(pictures, "run"))

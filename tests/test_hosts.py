@@ -31,7 +31,8 @@ def train(pictures, workdir, steps, changes=SHARED):
 
 def test_two_processes_train_and_evaluate_as_one(cli, pictures, tmp_path):
     changes = {"data.stored_size": 0, "loss.name": "nce", "loss.shared_negatives": False}
-    changes |= {"eval.every_epochs": 1}
+    # BatchNorm over only a few images would magnify the rounding of sums tenfold at each step.
+    changes |= {"train.batch_size": 40, "train.epochs": 10, "optim.learning_rate": 0.001}
     one, two = tmp_path / "one", tmp_path / "two"
     pair = spawn_pair(*train(pictures, two, 10, changes))
     cli(*train(pictures, one, 10, changes))

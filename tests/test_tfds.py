@@ -6,7 +6,7 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from support import flags
 from tensorboardX.record_writer import RecordWriter
-from tensorflow_datasets.proto.tf_example_pb2 import Example
+from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
 
 import instdisc_jax
 from instdisc_jax.data.sources import open_source

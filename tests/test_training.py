@@ -40,6 +40,8 @@ def test_resume_mid_epoch_changes_nothing(cli, pictures, tmp_path, changes):
         file.write('{"step": 8, "loss": 1.0}\n{"step": 9, "lo')
     cli("train", pictures, "--workdir=parts", *flags(changes))
     assert_same(stored("parts"), stored("whole"))
+    np.testing.assert_allclose(np.linalg.norm(stored("parts")["bank"], axis=1), 1, atol=1e-2)
+    assert metrics.read(tmp_path / "parts")[-1]["bank_knn_top1"] > 50
     assert logged_steps("parts") == list(range(1, 21))
 
 
@@ -92,7 +94,7 @@ def test_fewer_images_than_the_batch_the_negatives_and_k(cli, tmp_path):
         ("train missing", "missing does not exist"),
         ("train empty", "holds no pictures"),
         ("train demo --config.train.batch_size=10", "over 4 devices; try 8 or 12"),
-        ("train demo --config.loss.temperature=0", "loss.temperature=0 must be above 0"),
+        ("train demo --config.loss.temperature=0", "loss.temperature=0.0 must be above 0"),
         ("train demo --config.loss.temperature=nan", "must be a number"),
         ("train demo --config.train.epochs=1.5", "must be a whole number"),
         ("train demo --config.model.name=vit", "must be one of"),

@@ -46,6 +46,12 @@ def logging_to_stderr() -> Iterator[None]:
         log.propagate = True
 
 
+def unless_left_by_a_failed_save(error: "sys.UnraisableHookArgs") -> None:
+    """After one write fails, each that was under way would print a traceback over our message."""
+    if str(error.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(error)
+
+
 def start_jax(options: argparse.Namespace) -> None:
     import jax
 

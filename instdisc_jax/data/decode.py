@@ -13,10 +13,10 @@ from instdisc_jax.data.split import Picture, Stored
 MAX_PIXELS = 250_000_000
 
 HEIC = ("heic", "heif", "hif")
-READABLE = (*["jpg", "jpeg", "jpe", "jfif", "png", "gif", "bmp", "webp", "avif", "tif", "tiff", "jp2", "pbm", "pgm", "ppm", "pnm"],)
-FOREIGN = (  # Pictures all the same, so users are told about them.
-    *["3fr", "arw", "cr2", "cr3", "crw", "dng", "erf", "iiq", "kdc", "mef", "mos", "mrw", "nef", "nrw", "orf", "pef", "raf", "raw", "rw2", "rwl"],
-    *["sr2", "srf", "srw", "x3f", "dcm", "dds", "exr", "fits", "hdr", "ico", "jxl", "jxr", "pcx", "psd", "svg", "tga", "xcf"],
+READABLE = tuple("jpg jpeg jpe jfif png gif bmp webp avif tif tiff jp2 pbm pgm ppm pnm".split())
+FOREIGN = tuple(  # Pictures all the same, so users are told about them.
+    "3fr arw cr2 cr3 crw dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw "
+    "x3f dcm dds exr fits hdr ico jxl jxr pcx psd svg tga xcf".split()
 )
 if importlib.util.find_spec("pillow_heif"):
     importlib.import_module("pillow_heif").register_heif_opener()

@@ -82,6 +82,6 @@ def held_out(labels: Int[np.ndarray, "N"], seed: int) -> Bool[np.ndarray, "N"]:
 
 
 def balanced(labels: Int[np.ndarray, "N"], fraction: float, seed: int) -> Bool[np.ndarray, "N"]:
-    """That share of the labelled images, as evenly over classes as they allow; one each at least."""
+    """That share of the labelled images, as evenly over classes as can be; one each at least."""
     places, known = _place_in_class(labels, seed), labels[labels >= 0]
     return places <= np.sort(places)[max(round(fraction * len(known)), 1) - 1]

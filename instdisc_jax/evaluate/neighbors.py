@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from instdisc_jax import devices
-from instdisc_jax.method.bank import dot
+from instdisc_jax.method.bank import dot, unpack
 from instdisc_jax.models.encoder import normalize
 
 _QUERIES = 512  # At a time,
@@ -23,7 +23,7 @@ Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]  # Similarities, highest f
 def _scores(
     rows: Float[Array, "r D"], tags: Int[Array, "r"], queries: Float[Array, "q D"]
 ) -> Float[Array, "r q"]:
-    scores = dot("rd,qd->rq", normalize(rows.astype(jnp.float32)), queries)
+    scores = dot("rd,qd->rq", normalize(unpack(rows).astype(jnp.float32)), queries)
     return jnp.where(tags[:, None] >= 0, scores, -jnp.inf)
 
 

@@ -125,7 +125,9 @@ def _advance(
 def _solve(
     data: Data, penalties: Float[Array, "S"], kind: str, num_classes: int
 ) -> tuple[Weights, Int[Array, ""]]:
-    """Minimises mean loss + penalty / 2 · ‖weights‖². As in scikit-learn, only the SVM's bias counts."""
+    """Minimises mean loss + penalty / 2 · ‖weights‖². As in scikit-learn, only an SVM's bias
+    counts among them.
+    """
     svm, shape = kind == "svm", (len(penalties), num_classes, data.values.shape[1] + 1)
     loss = _squared_hinge if svm else _cross_entropy
     variances, vectors = _directions(data)

@@ -31,7 +31,7 @@ def _detail(x: Float[np.ndarray, "S S"]) -> Float[np.ndarray, "S S"]:
 
 
 def likeness(first: Sketch, second: Sketch) -> float:
-    """The correlation of two pictures' detail, once one has been moved and scaled onto the other."""
+    """The correlation of two pictures' detail, once one is moved and scaled onto the other."""
     if np.array_equal(first, second):  # Blank pictures too, which have no correlation.
         return 1.0
     a, b = first.astype(np.float32), second.astype(np.float32)

@@ -5,24 +5,39 @@ No other module knows this, and nothing that travels between devices grows with 
 """
 
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from instdisc_jax import devices
 from instdisc_jax.models.encoder import normalize
 
-Shard = Float[Array, "R D"]
+Shard = Shaped[Array, "R D"]
+Rows = TypeVar("Rows", Array, np.ndarray)
 
 NEVER = -1e9  # The score of what must not count. Unlike -inf, it keeps gradients finite.
-_CHUNK = 65_536  # Rows handled at a time, so that temporary memory does not grow with the bank.
+_CHUNK = 16_384  # Rows handled at a time, so that temporary memory does not grow with the bank.
 
 # TPUs multiply float32 in bfloat16 unless asked not to.
 dot = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+def stored_type(dtype: str) -> Any:
+    """A bfloat16 bank is held as its bits. Else XLA on a CPU converts all of it at every access."""
+    return np.uint16 if dtype == "bfloat16" else np.float32
+
+
+def pack(rows: Rows, like: Any) -> Rows:
+    """From float32 to the type that `like` is held in."""
+    return rows.astype(jnp.bfloat16).view(np.uint16) if like.dtype == np.uint16 else rows
+
+
+def unpack(rows: Rows) -> Rows:
+    return rows.view(jnp.bfloat16).astype(np.float32) if rows.dtype == np.uint16 else rows
 
 
 def _chunks(num_rows: int) -> tuple[int, int]:
@@ -31,7 +46,7 @@ def _chunks(num_rows: int) -> tuple[int, int]:
     return count, -(-num_rows // count)
 
 
-def initial(key: PRNGKeyArray, num_instances: int, dim: int, dtype: Any) -> Shard:
+def initial(key: PRNGKeyArray, num_instances: int, dim: int, dtype: str) -> Shard:
     """Random unit rows, each a function of the key and its own number alone."""
     num_rows = devices.round_up(num_instances) // jax.device_count()
     count, size = _chunks(num_rows)
@@ -41,9 +56,9 @@ def initial(key: PRNGKeyArray, num_instances: int, dim: int, dtype: Any) -> Shar
         rows = devices.position() * num_rows + start + jnp.arange(size)
         values = jax.vmap(lambda row: jax.random.normal(jax.random.fold_in(key, row), (dim,)))(rows)
         values = jnp.where(rows[:, None] < num_instances, normalize(values), 0)
-        return lax.dynamic_update_slice(shard, values.astype(dtype), (start, 0))
+        return lax.dynamic_update_slice(shard, pack(values, shard), (start, 0))
 
-    return lax.fori_loop(0, count, fill, jnp.zeros((num_rows, dim), dtype))
+    return lax.fori_loop(0, count, fill, jnp.zeros((num_rows, dim), stored_type(dtype)))
 
 
 def _locate(shard: Shard, rows: Int[Array, "*K"]) -> tuple[Int[Array, "*K"], Bool[Array, "*K"]]:
@@ -53,7 +68,7 @@ def _locate(shard: Shard, rows: Int[Array, "*K"]) -> tuple[Int[Array, "*K"], Boo
 
 
 def _take(shard: Shard, local: Int[Array, "*K"]) -> Float[Array, "*K D"]:
-    return jnp.take(shard, local, axis=0, mode="clip").astype(jnp.float32)
+    return unpack(jnp.take(shard, local, axis=0, mode="clip"))
 
 
 def _owned(shard: Shard, rows: Int[Array, "K"]) -> Float[Array, "K D"]:
@@ -82,7 +97,7 @@ def write(
     local, here = _locate(shard, devices.gather(index))
     # Negative indices would wrap into our rows; push them past the end, where they are dropped.
     local = jnp.where(here & devices.gather(keep), local, len(shard))
-    return shard.at[local].set(devices.gather(values).astype(shard.dtype), mode="drop")
+    return shard.at[local].set(pack(devices.gather(values), shard), mode="drop")
 
 
 # Negatives are stratified: the j-th of M is uniform over the j-th M-th of the rows. Every row is
@@ -151,7 +166,7 @@ def score_all(
         start = jnp.minimum(chunk * size, len(shard) - size)
         local = start + jnp.arange(size)
         real = (local >= chunk * size) & (devices.position() * len(shard) + local < num_instances)
-        rows = lax.dynamic_slice_in_dim(shard, start, size).astype(jnp.float32)
+        rows = unpack(lax.dynamic_slice_in_dim(shard, start, size))
         return jax.nn.logsumexp(jnp.where(real, dot("vbd,rd->vbr", queries, rows), NEVER), axis=-1)
 
     sums = jax.nn.logsumexp(lax.map(score, jnp.arange(count)), axis=0)

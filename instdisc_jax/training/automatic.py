@@ -7,7 +7,7 @@ import jax
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
-from instdisc_jax.config import AUTO, updated
+from instdisc_jax.config import AUTO, flatten, updated
 from instdisc_jax.data import crops
 from instdisc_jax.data.loading import thread_count
 
@@ -43,12 +43,11 @@ def _epochs(config: ConfigDict, num_instances: int) -> int:
 
 def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDict:
     """`short_side` is the images' typical one."""
-    chosen: dict[str, Any] = {}
 
     def choose(key: str, value: Any) -> None:
         nonlocal config
         if config[key] == AUTO:
-            config, chosen[key] = updated(config, {key: value}), value
+            config = updated(config, {key: value})
 
     image_size, model = _sizes(num_instances, short_side)
     choose("data.image_size", image_size)
@@ -61,10 +60,13 @@ def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDi
     choose("train.batch_size", devices.round_up(max(min(largest, num_instances // 4), 8)))
     choose("train.epochs", _epochs(config, num_instances))
     choose("optim.learning_rate", 0.001 if config.init else 0.01)  # Gently with trained weights.
+    return config
 
+
+def announce(given: ConfigDict, config: ConfigDict) -> None:
+    chosen = {key: config[key] for key, value in flatten(given).items() if value == AUTO}
     chosen.pop("data.stored_size", None)
     if not config.model.name.startswith("resnet"):
         chosen.pop("model.stem", None)
     if chosen:
         log.info("Chose %s.", ", ".join(f"{key}={value}" for key, value in chosen.items()))
-    return config

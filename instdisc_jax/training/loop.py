@@ -70,9 +70,9 @@ def _log_start(plan: planning.Plan, path: epath.Path, step: int, last: int) -> N
     config = plan.config
     log.info(
         f"{f'Resuming at step {step}: ' if step else 'Training '}{config.model.name} on "
-        f"{len(plan.split)} images at {config.data.image_size} px, batch {config.train.batch_size}, "
-        f"{config.train.epochs} epochs ({last} steps), on {jax.device_count()} × "
-        f"{jax.local_devices()[0].device_kind}, into {path}."
+        f"{len(plan.split)} images at {config.data.image_size} px, "
+        f"batch {config.train.batch_size}, {config.train.epochs} epochs ({last} steps), "
+        f"on {jax.device_count()} × {jax.local_devices()[0].device_kind}, into {path}."
     )
 
 

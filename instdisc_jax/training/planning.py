@@ -45,12 +45,13 @@ def plan(config: ConfigDict, path: epath.Path, dataset: Dataset) -> Plan:
     if stored and resuming:
         config = _resumed_config(config, stored, path)
         split, fingerprint = _resumed_split(dataset, split, stored, path), stored.fingerprint
-    survey = loading.survey(split)
+    given, survey = config, loading.survey(split)
     if not resuming:
         config = automatic.resolve(_inherit(config), len(split), survey.short_side)
         rows = np.unique(np.linspace(0, len(split) - 1, _FINGERPRINTED, dtype=np.int64))
         fingerprint = _fingerprint(split, rows.tolist())
     _check(config, len(split))
+    automatic.announce(given, config)
     return Plan(config, split, fingerprint, survey.channels, resuming)
 
 
@@ -135,10 +136,11 @@ def _resumed_split(
     if 2 * len(found.items() & stored.fingerprint.items()) < max(len(stored.fingerprint), 1):
         raise InputError(
             f"{path} was trained on other data, the {len(ids)} images of "
-            f"{stored.config.data.source}. Choose another --workdir; --init={path} keeps the weights."
+            f"{stored.config.data.source}. Choose another --workdir; --init={path} keeps the "
+            "weights."
         )
-    if split is not listed and stored.config.data.fraction == 1:
-        if added := len(set(listed.ids) - set(ids)):
-            advice = f"To train on them, give --init={path} and another --workdir."
-            log.warning("%d pictures were added after this run began. %s", added, advice)
+    comparable = split is not listed and stored.config.data.fraction == 1
+    if comparable and (added := len(set(listed.ids) - set(ids))):
+        advice = f"To train on them, give --init={path} and another --workdir."
+        log.warning("%d pictures were added after this run began. %s", added, advice)
     return split

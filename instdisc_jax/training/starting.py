@@ -1,11 +1,11 @@
 """The state that training starts from: restored, untrained, or with another run's weights."""
 
-import jax.numpy as jnp
 import numpy as np
 from etils import epath
 
 from instdisc_jax import checkpoint, devices, layout, recipe
 from instdisc_jax.embedding import Embedder
+from instdisc_jax.method import bank
 from instdisc_jax.method.step import State
 from instdisc_jax.run import load
 from instdisc_jax.training.planning import Plan
@@ -34,6 +34,6 @@ def _from_run(plan: Plan) -> State:
     state = recipe.initial_state(config, len(plan.split), (params, stats))
     rows, valid = Embedder(config, (state["params"], state["stats"]))(plan.split)
     # Unreadable images keep their random rows, and padding stays zero.
-    rows = np.where(valid[:, None], rows, devices.joined(state["bank"]))
-    state["bank"] = devices.split(rows.astype(jnp.dtype(config.bank.dtype)))
+    random = devices.joined(state["bank"])
+    state["bank"] = devices.split(np.where(valid[:, None], bank.pack(rows, random), random))
     return state

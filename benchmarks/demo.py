@@ -18,7 +18,7 @@ from instdisc_jax.evaluate import baselines, labelled
 # and a schedule that suit a short run; its rate was chosen on validation images.
 ONE_VIEW = {"augment.views": 1, "loss.batch_weight": 0.0, "loss.bank_weight": 1.0}
 ONE_VIEW |= {"loss.name": "nce", "model.head": "linear"}
-ONE_VIEW |= {"optim.name": "sgd", "optim.learning_rate": 0.03, "optim.weight_decay": 5e-4}
+ONE_VIEW |= validation.SGD
 
 
 def main() -> None:

@@ -12,10 +12,14 @@ def get_config() -> ConfigDict:
     config = preset("auto")
     config.data.source = "demo"
     config.data.image_size = 28
-    config.augment.min_area = 0.5
+    config.augment.min_area = 0.7
+    config.augment.gamma = 1.2
+    config.augment.solarize_probability = 0.2
     config.model.name = "tiny"
+    config.loss.temperature = 0.12
     config.train.batch_size = 200
-    config.train.epochs = 40
+    config.train.epochs = 30
+    config.eval.k = 10
     config.eval.every_epochs = 10
     config.eval.baselines = True
     return config

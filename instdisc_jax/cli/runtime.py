@@ -81,6 +81,9 @@ def start_jax(options: argparse.Namespace) -> None:
         raise InputError(
             f"--distributed found no cluster ({error}); give --coordinator."
         ) from error
+    # The libraries that join hosts print to standard output, which is for results.
+    sys.stdout = os.fdopen(os.dup(1), "w", errors=sys.stdout.errors)
+    os.dup2(2, 1)
     if jax.process_index():
         logging.getLogger("instdisc_jax").setLevel(logging.WARNING)
 

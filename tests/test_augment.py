@@ -46,7 +46,7 @@ def test_jitter_matches_its_four_changes_made_one_by_one_in_every_order():
             other = [0, (x @ luma).mean(), (x @ luma)[..., None], None][kind]
             x = np.apply_along_axis(turn, 2, x) if kind == 3 else x + amounts[kind] * (x - other)
             x = x.clip(0, 1)
-        planes = jitter(list(PIXELS.transpose(2, 0, 1) / 255), amounts, jnp.array(sequence))
+        planes = jitter(PIXELS.transpose(2, 0, 1) / 255, amounts, jnp.array(sequence))
         np.testing.assert_allclose(np.stack(planes, -1), x, atol=1e-5)
 
 

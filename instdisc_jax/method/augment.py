@@ -82,9 +82,9 @@ def _recolour(a: Augmentation, image: Image, draw: Draw) -> Image:
     grey = draw(1) < a.grey_probability
 
     def maybe_grey(x: colour.Planes) -> colour.Planes:
-        return [jnp.where(grey, colour.luma(x), plane) for plane in x]
+        return jnp.where(grey, colour.luma(x), x)
 
-    planes = list(jnp.unstack(image, axis=-1))
+    planes = jnp.moveaxis(image, -1, 0)
     if a.grey_first:
         planes = maybe_grey(planes)
     if a.color_strength:
@@ -93,7 +93,7 @@ def _recolour(a: Augmentation, image: Image, draw: Draw) -> Image:
         planes = colour.jitter(planes, amounts, jnp.argsort(draw(4)))
     if not a.grey_first:
         planes = maybe_grey(planes)
-    return jnp.stack(planes, axis=-1)
+    return jnp.moveaxis(planes, 0, -1)
 
 
 def crop_box(draw: Draw, min_area: float) -> Float[Array, "4"]:

@@ -35,7 +35,7 @@ def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float
     )
     features = rng.standard_normal((BATCH // jax.device_count(), config.model.dim), np.float32)
     weights = {"params": devices.replicate({"features": features}), "stats": {}, "optimizer": ()}
-    state: Any = recipe.initial_state(config, rows) | weights  # type: ignore[operator]
+    state: Any = recipe.initial_state(config, rows) | weights
     draws = [np.int32(rng.choice(rows, BATCH, replace=False)) for _ in range(40 if shared else 5)]
     batches = [devices.split({"index": index, "valid": np.ones(BATCH, bool)}) for index in draws]
     mapped = devices.pmap(step, donate=(0,))

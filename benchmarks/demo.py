@@ -16,7 +16,11 @@ from instdisc_jax.evaluate import baselines, labelled
 
 # The paper's method with a running Z. It keeps the demo's augmentation, and gets shared negatives
 # and a schedule that suit a short run; its rate was chosen on validation images.
-ONE_VIEW = {"augment.views": 1, "loss.batch_weight": 0.0, "loss.bank_weight": 1.0}
+ONE_VIEW: dict[str, object] = {
+    "augment.views": 1,
+    "loss.batch_weight": 0.0,
+    "loss.bank_weight": 1.0,
+}
 ONE_VIEW |= {"loss.name": "nce", "model.head": "linear"}
 ONE_VIEW |= validation.SGD
 

@@ -42,10 +42,10 @@ def main() -> None:
     untrained = Embedder(config, devices.replicate(encoder.build(config, training=False)[1:3]))
     points: dict[str, list[Float[np.ndarray, "n F"]]] = {
         "Untrained": [untrained(split).values for split in (train, test)],
-        "Raw pixels": [np.float32(baselines.pixels(split, 32).values) for split in (train, test)],
+        "Raw pixels": [baselines.pixels(split, 32).values.astype("f4") for split in (train, test)],
     }
     points["Centred pixels"] = [x - x.mean(1, keepdims=True) for x in points["Raw pixels"]]
-    rows |= {name: nearest(*pair, k=10)[1] for name, pair in points.items()}
+    rows |= {name: nearest(x, y, 10)[1] for name, (x, y) in points.items()}
     for name, matches in rows.items():
         share = (train.labels()[matches] == test.labels()[:, None]).mean()
         print(f"{name}: {share:.1%} of the first 10 results share the query's class")

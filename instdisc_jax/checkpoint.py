@@ -40,9 +40,9 @@ def steps(run: epath.Path) -> list[int]:
 
 def newest(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
     """The newest step for which `attempt` finds no damage, and what it gives."""
-    *older, step = steps(run) or [None]
-    if step is None:
+    if not (kept := steps(run)):
         raise InputError(f"{run} has no checkpoint yet; train it first.")
+    *older, step = kept
     while True:
         try:
             return step, attempt(step)
@@ -148,7 +148,7 @@ def restore(run: epath.Path, like: PyTree) -> tuple[int, PyTree]:
             names = (folder / f"{later}.damaged{n or ''}" for n in itertools.count())
             (folder / str(later)).rename(next(name for name in names if not name.exists()))
 
-    def stored(path: Sequence[Any], _: Any) -> jax.Array:
+    def stored(path: Sequence[Any], _: Any) -> Any:
         return functools.reduce(dict.__getitem__, _key_names(path), tree)
 
     return step, devices.to_mapped(jax.tree.map_with_path(stored, like), _sharded(like))

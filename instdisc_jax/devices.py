@@ -160,10 +160,10 @@ def _relabel(x: Array, mesh: Mesh) -> Array:
 def to_global(tree: PyTree, sharded: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(tree)
     reshape = _reshaper(tuple(jax.tree.leaves(sharded)), True)
-    return structure.unflatten(reshape([_relabel(x, _mesh()) for x in leaves]))
+    return jax.tree.unflatten(structure, reshape([_relabel(x, _mesh()) for x in leaves]))
 
 
 def to_mapped(tree: PyTree, sharded: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(tree)
     reshape = _reshaper(tuple(jax.tree.leaves(sharded)), False)
-    return structure.unflatten([_relabel(x, _mesh().local_mesh) for x in reshape(leaves)])
+    return jax.tree.unflatten(structure, [_relabel(x, _mesh().local_mesh) for x in reshape(leaves)])

@@ -47,7 +47,7 @@ def _forward(settings: str, layer: str) -> Callable[..., Float[Array, "L b F"]]:
 
     def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
         with jax.default_matmul_precision("highest"):
-            outputs, _ = apply(*weights, pixels.astype(jnp.float32) / 255)
+            outputs, _ = apply(weights[0], weights[1], pixels.astype(jnp.float32) / 255)
             if layer not in outputs:
                 names = ", ".join(outputs)
                 raise InputError(f"{config.model.name} has no layer {layer}; try {names}.")

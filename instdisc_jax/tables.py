@@ -66,7 +66,7 @@ TABLES = {
 }
 
 # Minutes on a CPU. A frozen Z would diverge on so few images.
-DEMO_SCALE = {
+DEMO_SCALE: dict[str, Any] = {
     "data.source": "demo",
     "data.image_size": 28,
     "data.eval_crop": 1.0,

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from importlib.metadata import version
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = os.environ.get("TEST_DEVICES", "4")
@@ -12,6 +13,10 @@ if OWNS_CACHE:
     os.environ["TEST_CACHE"] = tempfile.mkdtemp(prefix="instdisc-tests-")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["TEST_CACHE"]
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Compiling takes most of the tests' time. Only JAX 0.10 knows the last flag.
+QUICK = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+QUICK += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
 
 import pytest  # noqa: E402
 from support import Outcome, flags, write_labelled  # noqa: E402

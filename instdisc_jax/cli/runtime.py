@@ -55,7 +55,7 @@ def unless_left_by_a_failed_save(error: "sys.UnraisableHookArgs") -> None:
 def start_jax(options: argparse.Namespace) -> None:
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "instdisc_jax")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -30,8 +30,9 @@ class _Graph:
         return output
 
     def _constant(self, x: np.ndarray) -> str:
-        self.constants.append(numpy_helper.from_array(np.float32(x), f"w{len(self.constants)}"))
-        return self.constants[-1].name
+        name = f"w{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(x, np.float32), name))
+        return name
 
     def weights(self, name: str) -> dict[str, Any]:
         params, stats = self.run.params, self.run.stats

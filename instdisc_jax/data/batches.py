@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import jax
@@ -48,7 +48,7 @@ class Batches:
         loading.require_most(split, loaded.valid)
         self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
 
-    def between(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
+    def between(self, start: int, stop: int) -> Generator[Any, None, None]:
         """The batches of these steps, as mapped arrays."""
         if self.resident:
             size, seed = self._config.train.batch_size, self._config.seed
@@ -57,7 +57,7 @@ class Batches:
                 batch = devices.split({"index": index, "valid": valid & self._readable[index]})
                 yield batch | {"images": self._table}
             return
-        tried, failed, failures = 0, 0, {}
+        tried, failed, failures = 0, 0, dict[int, str]()
         with contextlib.closing(self.on_host(start, stop)) as batches:
             for index, loaded in batches:
                 self._split.note(loaded.failures)

@@ -25,7 +25,7 @@ def shuffled(
     `size` goes through it again.
     """
     side = int(np.ceil(np.sqrt(size)))
-    keys = _mix(_mix(np.uint64([seed << 32 | epoch])) + np.arange(8, dtype=np.uint64))
+    keys = _mix(_mix(np.array([seed << 32 | epoch], np.uint64)) + np.arange(8, dtype=np.uint64))
     result, outside = places.astype(np.uint64), np.ones(len(places), bool)
     while outside.any():
         left, right = np.divmod(result[outside], side)

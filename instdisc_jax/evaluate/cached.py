@@ -32,7 +32,7 @@ def classify(
 
     def fit(labels: Int[np.ndarray, "N"], cs: Sequence[float]) -> solver.Weights:
         chosen = data._replace(labels=devices.split(devices.take_share(labels)))
-        return solver.fit(kind, chosen, cs, np.count_nonzero(labels >= 0), len(classes))
+        return solver.fit(kind, chosen, cs, int((labels >= 0).sum()), len(classes))
 
     c, sweep = cs[len(cs) // 2], {}
     if len(cs) > 1 and held.any():

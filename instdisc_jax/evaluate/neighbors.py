@@ -104,6 +104,6 @@ def nearest(
 ) -> tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]:
     """Similarities and rows of each query's k nearest, or of all N if there are fewer."""
     k, rows = min(k, len(gallery)), np.arange(len(gallery), dtype=np.int32)
-    mapped = devices.split((devices.take_share(gallery), devices.take_share(rows, -1)))
-    similarity, rows = zip(*in_blocks(_searcher(k), *mapped, queries, k), strict=True)
-    return np.concatenate(similarity), np.concatenate(rows)
+    shards, tags = devices.split((devices.take_share(gallery), devices.take_share(rows, -1)))
+    similarity, found = zip(*in_blocks(_searcher(k), shards, tags, queries, k), strict=True)
+    return np.concatenate(similarity), np.concatenate(found)

@@ -83,7 +83,7 @@ def evaluate(run: Run, request: Request) -> results.Result:
 def _frozen(
     run: Run, dataset: Dataset, asked: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any], str]:
-    embedder, details = run.embedder(asked["layer"]), {}
+    embedder, details = run.embedder(asked["layer"]), dict[str, Any]()
     train = _bank(run, dataset) if asked.get("bank") else labelled.examples(embedder, dataset.train)
     test = labelled.examples(embedder, labelled.test_split(dataset))
     labelled.require_shared_class(train.labels, test.labels)

@@ -39,7 +39,7 @@ def score(
     right = np.bincount(labels[ranked[:, 0] == labels], minlength=len(counts))
     per_class = {
         classes[c]: {"top1": float(100 * right[c] / counts[c]), "count": int(counts[c])}
-        for c in np.flatnonzero(counts)
+        for c in np.flatnonzero(counts).tolist()
     }
     interval = _wilson(result["top1"] / 100, result["count"])
     return result | {"top1_interval": interval, "per_class": per_class}

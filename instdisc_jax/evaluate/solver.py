@@ -164,7 +164,7 @@ def _solve(
     passes, search = lax.while_loop(
         lambda c: (c[0] == 0) | unfinished(c[1]) & (c[0] < _MOST_PASSES),
         lambda c: (c[0] + 1, _advance(objective, lbfgs, c[1])),
-        (0, search),
+        (jnp.int32(0), search),
     )
     return weights_at(search.point), passes
 

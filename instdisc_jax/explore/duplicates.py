@@ -37,7 +37,9 @@ def likeness(first: Sketch, second: Sketch) -> float:
     a, b = first.astype(np.float32), second.astype(np.float32)
     try:
         start = np.eye(2, 3, dtype=np.float32)
-        _, warp = cv2.findTransformECC(a, b, start, cv2.MOTION_AFFINE, _ALIGNMENT, None, 3)
+        _, warp = cv2.findTransformECC(
+            a, b, start, cv2.MOTION_AFFINE, _ALIGNMENT, np.ones_like(second), 3
+        )
     except cv2.error:  # The alignment found nothing in common.
         return 0.0
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -27,7 +27,8 @@ class Objective:
     num_relatives: int
 
 
-class Memory(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Memory:
     """What this device's images are compared with."""
 
     shard: bank.Shard

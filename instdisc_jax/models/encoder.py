@@ -67,7 +67,7 @@ def build(config: ConfigDict, *, training: bool) -> Encoder:
         synchronised=config.model.sync_batch_norm,
     )
     untrained = _Network(layers, config.model)
-    graph, params, stats = nnx.split(untrained, nnx.Param, nnx.BatchStat)
+    graph, params, stats = nnx.split(untrained, nnx.Param, nnx.BatchStat)  # type: ignore[misc]
     own = list(params)  # A caller's `params` may hold a classifier too.
     mean, std = np.float32(config.data.mean), np.float32(config.data.std)
 

@@ -16,6 +16,8 @@ from instdisc_jax.config import preset, updated
 
 SEEDS = range(3)
 RELATIVES = {"loss.relatives": 5}
+# Its rate was chosen on validation images.
+SGD = {"optim.name": "sgd", "optim.learning_rate": 0.01, "optim.weight_decay": 5e-4}
 BANK_ONLY = {"loss.batch_weight": 0.0, "loss.bank_weight": 1.0}
 # A row's changes to the config, and the trial that wraps its step.
 VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
@@ -28,7 +30,7 @@ VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
     "Five relatives dropped": (RELATIVES, "plain"),
     "Five relatives dropped and attracted": (RELATIVES, "attract"),
     "A linear head": ({"model.head": "linear"}, "plain"),
-    "SGD for Muon": (validation.SGD, "plain"),
+    "SGD for Muon": (SGD, "plain"),
     "A cosine schedule": ({"optim.schedule": "cosine"}, "plain"),
     "A step schedule": ({"optim.schedule": "step"}, "plain"),
     "No warm-up": ({"optim.warmup": 0.0}, "plain"),

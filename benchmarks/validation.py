@@ -19,9 +19,6 @@ from instdisc_jax.embedding import Embedder
 from instdisc_jax.evaluate import baselines, labelled
 from instdisc_jax.training import automatic
 
-# Its rate was chosen on validation images.
-SGD = {"optim.name": "sgd", "optim.learning_rate": 0.03, "optim.weight_decay": 5e-4}
-
 
 class Trained(NamedTuple):
     embedder: Embedder

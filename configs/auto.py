@@ -18,10 +18,11 @@ def get_config() -> ConfigDict:
     config.augment.hue_ratio = 0.25
     config.augment.color_probability = 0.8
     config.augment.grey_first = False
+    config.augment.gamma = 0.5
     config.model.head = "mlp"
     config.model.init = "pytorch"
     config.loss.name = "infonce"
-    config.loss.temperature = 0.2
+    config.loss.temperature = 0.1
     config.loss.negatives = 1024
     config.loss.shared_negatives = True
     config.loss.bank_weight = 0.5

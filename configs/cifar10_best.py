@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     config.augment.min_area = 0.2
     config.model.name = "resnet18"
     config.model.stem = "small"
-    config.loss.temperature = 0.3
+    config.loss.temperature = 0.2
     config.loss.negatives = 4096
     config.optim.learning_rate = 0.004
     config.train.batch_size = 512

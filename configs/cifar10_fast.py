@@ -11,7 +11,7 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config = preset("cifar10_best")
     config.model.name = "compact"
+    config.loss.temperature = 0.15
     config.optim.learning_rate = 0.01
-    config.optim.warmup = 0.02
     config.train.epochs = 40
     return config

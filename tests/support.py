@@ -18,6 +18,8 @@ from instdisc_jax import checkpoint, layout
 from instdisc_jax.config import updated
 
 ROOT = Path(__file__).parent.parent
+# For thousands of images, a well compiled program is worth its wait.
+AS_USERS_RUN = {"XLA_FLAGS": "", "JAX_NUM_CPU_DEVICES": "1"}
 
 # On top of the `auto` preset. With 43 images an epoch is 5 steps.
 SMALL = {

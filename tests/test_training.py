@@ -1,12 +1,23 @@
 import dataclasses
 import json
+import os
 import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same, flags, logged_steps, scene, small, stored, write
+from support import (
+    AS_USERS_RUN,
+    ROOT,
+    assert_same,
+    flags,
+    logged_steps,
+    scene,
+    small,
+    stored,
+    write,
+)
 
 import instdisc_jax
 from instdisc_jax import layout, metrics, optim, recipe
@@ -17,7 +28,8 @@ from instdisc_jax.training import automatic, loop, progress
 
 
 def test_the_demo_learns(cli):
-    lines = cli("train", "demo", "--config.train.epochs=2", "--config.eval.k=20").out.splitlines()
+    command = [sys.executable, ROOT / "main.py", "train", "demo", "--config.train.epochs=2"]
+    lines = subprocess.check_output(command, env=os.environ | AS_USERS_RUN, text=True).splitlines()
     trained, untrained, _, best_pixels = (float(line.split()[-1][:-1]) for line in lines[1:])
     assert trained > untrained + 5
     assert best_pixels == 81.7

@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 
-from support import ROOT, flags
+from support import AS_USERS_RUN, ROOT, flags
 
 
 def test_an_installed_wheel_trains_and_reports_outside_the_checkout(tmp_path):
@@ -14,7 +14,7 @@ def test_an_installed_wheel_trains_and_reports_outside_the_checkout(tmp_path):
     shutil.rmtree(source)
 
     def run(*command):
-        environment = os.environ | {"PYTHONPATH": str(site)}
+        environment = os.environ | AS_USERS_RUN | {"PYTHONPATH": str(site)}
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
     assert str(site) in run(sys.executable, "-c", "import instdisc_jax; print(instdisc_jax)")

@@ -141,15 +141,15 @@ def score_per_image(
 ) -> Float[Array, "V b M"]:
     """Each device scores the whole batch against the draws that it holds; only scores travel."""
     local, here = _locate(shard, rows)
+    features = devices.gather(features, axis=1)
 
     @jax.checkpoint  # Gathering again for the gradient is quicker than keeping [B, m, D].
-    def score(image: tuple[Float[Array, "V D"], Int[Array, "m"]]) -> Float[Array, "V m"]:
-        return dot("vd,md->vm", image[0], _take(shard, image[1]))
+    def score(stratum: Int[Array, "B"]) -> Float[Array, "V B"]:
+        return dot("vbd,bd->vb", features, _take(shard, stratum))
 
-    images = devices.gather(features, axis=1).swapaxes(0, 1), local
-    # A CPU is quickest with one image's rows in cache; an accelerator takes the batch at once.
-    scores = lax.map(score, images) if devices.on_cpu() else jax.vmap(score)(images)
-    scores = jnp.where(here, scores.swapaxes(0, 1), 0)
+    # One stratum's rows lie together, which suits a CPU's cache; an accelerator takes all at once.
+    scores = lax.map(score, local.T) if devices.on_cpu() else jax.vmap(score)(local.T)
+    scores = jnp.where(here, jnp.moveaxis(scores, 0, -1), 0)
     everything = jnp.zeros((*scores.shape[:2], num_negatives))
     return devices.total_share(lax.dynamic_update_slice(everything, scores, (0, 0, first)), axis=1)
 

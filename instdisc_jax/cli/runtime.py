@@ -84,6 +84,10 @@ def start_jax(options: argparse.Namespace) -> None:
     # The libraries that join hosts print to standard output, which is for results.
     sys.stdout = os.fdopen(os.dup(1), "w", errors=sys.stdout.errors)
     os.dup2(2, 1)
+    if jax.default_backend() == "cpu":
+        # Only process 0 fills the cache, and in JAX 0.12 its stored collectives deadlock with
+        # those that the others compile afresh.
+        jax.config.update("jax_enable_compilation_cache", False)
     if jax.process_index():
         logging.getLogger("instdisc_jax").setLevel(logging.WARNING)
 

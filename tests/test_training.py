@@ -60,9 +60,21 @@ def test_resume_mid_epoch_changes_nothing(cli, pictures, tmp_path, changes):
 def test_streaming_from_worker_processes_gives_what_the_device_would_hold(
     pictures, trained, tmp_path, monkeypatch
 ):
+    split, config = open_source(pictures).train, instdisc_jax.load(trained).config
+    short = {"data.source": pictures, "train.stop_after_steps": 2}
+    held = batches.Batches(split, config, 3)
+    instdisc_jax.train(small(short), tmp_path / "held")
     monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
-    instdisc_jax.train(small({"data.source": pictures, "data.processes": 2}), tmp_path)
-    assert_same(stored(tmp_path), stored(trained), 1e-4)
+    config.data.processes = 2
+    streamed = batches.Batches(split, config, 3)
+    assert held.resident and not streamed.resident
+    for ours, theirs in zip(held.between(0, 20), streamed.between(0, 20), strict=True):
+        ours["images"] = np.asarray(ours["images"])[0][np.asarray(ours["index"])]
+        assert_same(ours, theirs)
+    # The two compiled steps round differently, which BatchNorm over two images soon magnifies.
+    instdisc_jax.train(small(short), tmp_path / "streamed")
+    for part in "params", "bank":
+        assert_same(stored(tmp_path / "streamed")[part], stored(tmp_path / "held")[part], 1e-4)
 
 
 def test_labels_make_no_difference_to_the_weights(pictures, tmp_path):

@@ -37,8 +37,9 @@ def logging_to_stderr() -> Iterator[None]:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Orbax and TFDS log with a traceback each failure that we go on to explain in a line.
-    logging.getLogger("absl").addFilter(lambda _: False)
+    # Orbax, its tasks and TFDS log with a traceback each failure that we go on to explain.
+    for name in "absl", "asyncio":
+        logging.getLogger(name).addFilter(lambda _: False)
     try:
         yield
     finally:

@@ -25,8 +25,8 @@ def accuracies(
     train: labelled.Examples, test: labelled.Examples, ks: tuple[int, ...], temperature: float
 ) -> dict[int, float]:
     shards, queries = devices.split(train.values), devices.from_all_hosts(test.values)
-    ranked = {k: knn.rank(shards, train.labels, queries, k, temperature) for k in ks}
-    return {k: results.accuracy(ranked[k], test.labels)["top1"] for k in ks}
+    ranked = knn.rank_at_each(shards, train.labels, queries, ks, temperature)
+    return {k: results.accuracy(x, test.labels)["top1"] for k, x in zip(ks, ranked, strict=True)}
 
 
 def compare(run: Run, dataset: Dataset) -> str:

@@ -14,16 +14,35 @@ from instdisc_jax.evaluate import labelled, neighbors
 
 
 @functools.cache
-def _voter(k: int, temperature: float, num_classes: int) -> Callable[..., tuple[Array]]:
-    def vote(
-        shard: Float[Array, "R D"], labels: Int[Array, "R"], queries: Float[Array, "q D"]
-    ) -> tuple[Int[Array, "q 5"]]:
-        similarity, labels = neighbors.search(shard, labels, queries, k)
+def _voter(ks: tuple[int, ...], temperature: float, num_classes: int) -> Callable[..., list[Array]]:
+    def vote(similarity: Float[Array, "q k"], labels: Int[Array, "q k"]) -> Int[Array, "q 5"]:
         weights = jax.nn.softmax(similarity / temperature, axis=1)
         votes = jax.vmap(functools.partial(jnp.bincount, length=num_classes))(labels, weights)
-        return (jax.lax.top_k(votes, min(5, num_classes))[1],)
+        return jax.lax.top_k(votes, min(5, num_classes))[1]
 
-    return devices.pmap(vote)
+    def search_and_vote(
+        shard: Float[Array, "R D"], labels: Int[Array, "R"], queries: Float[Array, "q D"]
+    ) -> list[Int[Array, "q 5"]]:
+        similarity, labels = neighbors.search(shard, labels, queries, max(ks))
+        return [vote(similarity[:, :k], labels[:, :k]) for k in ks]
+
+    return devices.pmap(search_and_vote)
+
+
+def rank_at_each(
+    shards: Float[Array, "L R D"],
+    labels: Int[np.ndarray, "N"],
+    queries: Float[np.ndarray, "Q D"],
+    ks: tuple[int, ...],
+    temperature: float,
+) -> list[Int[np.ndarray, "Q 5"]]:
+    """`rank` for several k, from one search."""
+    classes, numbers = labelled.renumbered(labels)
+    tags = devices.split(devices.take_share(numbers, -1))
+    ks = tuple(min(k, len(labels)) for k in ks)
+    voter = _voter(ks, temperature, len(classes))
+    blocks = neighbors.in_blocks(voter, shards, tags, queries, max(ks))
+    return [classes[np.concatenate(ranked)] for ranked in zip(*blocks, strict=True)]
 
 
 def rank(
@@ -34,10 +53,7 @@ def rank(
     temperature: float,
 ) -> Int[np.ndarray, "Q 5"]:
     """Each query's five likeliest classes, or all if fewer. Rows labelled -1 do not vote."""
-    classes, numbers = labelled.renumbered(labels)
-    tags, k = devices.split(devices.take_share(numbers, -1)), min(k, len(labels))
-    blocks = neighbors.in_blocks(_voter(k, temperature, len(classes)), shards, tags, queries, k)
-    return classes[np.concatenate([ranked for (ranked,) in blocks])]
+    return rank_at_each(shards, labels, queries, (k,), temperature)[0]
 
 
 def knn_predict(

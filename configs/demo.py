@@ -18,8 +18,8 @@ def get_config() -> ConfigDict:
     config.model.name = "tiny"
     config.loss.temperature = 0.12
     config.train.batch_size = 200
-    config.train.epochs = 18
+    config.train.epochs = 10
     config.eval.k = 10
-    config.eval.every_epochs = 6
+    config.eval.every_epochs = 5
     config.eval.baselines = True
     return config

@@ -1,5 +1,6 @@
 """kNN, the SVM and the softmax layer on given features, against independent answers."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -95,3 +96,25 @@ def test_a_score_has_wilsons_interval_and_each_class():
     assert (result["top1"], result["top5"], result["count"]) == (80, 100, 10)
     assert result["top1_interval"] == pytest.approx([49.02, 94.33], abs=0.01)
     assert result["per_class"] == {"a": {"top1": 100, "count": 6}, "b": {"top1": 50, "count": 4}}
+
+
+def test_half_precision_features_give_the_same_accuracy():
+    train, test = (x._replace(values=x.values.astype(jnp.bfloat16)) for x in (TRAIN, TEST))
+    assert top1("svm", train, test, cs=[1.0]) == pytest.approx(top1("svm", cs=[1.0]), abs=0.5)
+
+
+def test_the_features_are_never_copied_or_widened():
+    values = np.zeros((devices.round_up(400_001), 256), jnp.bfloat16)
+    labels = np.zeros(len(values), np.int32)
+    centre, gain, penalties, weights = devices.replicate(
+        (np.zeros(256, "f4"), np.float32(1), np.ones(2, "f4"), np.zeros((257, 2, 10), "f4"))
+    )
+    shards = labelled.Examples(values, labels).mapped()
+    data = solver.Data(shards, devices.split(labels), centre, gain)
+    programs = [
+        solver.standardise.lower(data),
+        solver._solver("svm", 10).lower(data, penalties),
+        solver._best_five.lower(data, weights),
+    ]
+    for program in programs:
+        assert program.compile().memory_analysis().temp_size_in_bytes < 50_000 * 256

@@ -24,7 +24,7 @@ def pixels(split: Split, side: int) -> labelled.Examples:
 def accuracies(
     train: labelled.Examples, test: labelled.Examples, ks: tuple[int, ...], temperature: float
 ) -> dict[int, float]:
-    shards, queries = devices.split(train.values), devices.from_all_hosts(test.values)
+    shards, queries = train.mapped(), devices.from_all_hosts(test.values)
     ranked = knn.rank_at_each(shards, train.labels, queries, ks, temperature)
     return {k: results.accuracy(x, test.labels)["top1"] for k, x in zip(ks, ranked, strict=True)}
 

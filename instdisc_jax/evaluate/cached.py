@@ -14,7 +14,7 @@ CS = (0.1, 1.0, 10.0, 100.0, 1000.0)  # For standardised features.
 
 def standardised(train: labelled.Examples) -> solver.Data:
     """So that one range of C, or of learning rates, suits features of any scale."""
-    values, labels = devices.split((train.values, devices.take_share(train.labels)))
+    values, labels = train.mapped(), devices.split(devices.take_share(train.labels))
     identity = devices.replicate((np.zeros(values.shape[-1], np.float32), np.float32(1)))
     return solver.Data(values, labels, *solver.standardise(solver.Data(values, labels, *identity)))
 
@@ -39,5 +39,5 @@ def classify(
         ranked = solver.rank(data, fit(np.where(held, -1, labels), cs))
         sweep = results.sweep(cs, ranked[held], labels[held])
         c = max(sweep, key=sweep.__getitem__)
-    ranked = solver.rank(data._replace(values=devices.split(test.values)), fit(labels, [c]))
+    ranked = solver.rank(data._replace(values=test.mapped()), fit(labels, [c]))
     return classes[ranked[:, 0]], {"c": c, "held_out_top1": sweep}

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from instdisc_jax import devices
 from instdisc_jax.data import loading
@@ -18,6 +19,11 @@ _MOST_HELD_OUT = 10_000
 class Examples(NamedTuple):
     values: Float[np.ndarray, "n F"]  # This host's share.
     labels: Int[np.ndarray, "N"]  # Every host's. -1 for padding, unreadable or unlabelled.
+
+    def mapped(self) -> Shaped[Array, "L R F"]:
+        """The values on the devices. bfloat16 is held as its bits, as in the bank: `unpack` it."""
+        half = self.values.dtype == jnp.bfloat16
+        return devices.split(self.values.view(np.uint16) if half else self.values)
 
 
 def test_split(dataset: Dataset) -> Split:

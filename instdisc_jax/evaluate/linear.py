@@ -59,5 +59,5 @@ def classify(
         results.sweep(RATES, solver.rank(data, weights)[held], labels[held]) if held.any() else {}
     )
     rate = max(sweep, key=sweep.__getitem__, default=RATES[len(RATES) // 2])
-    ranked = solver.rank(data._replace(values=devices.split(test.values)), weights)
+    ranked = solver.rank(data._replace(values=test.mapped()), weights)
     return classes[ranked[:, RATES.index(rate)]], {"learning_rate": rate, "held_out_top1": sweep}

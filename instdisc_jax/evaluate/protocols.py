@@ -88,7 +88,7 @@ def _frozen(
     test = labelled.examples(embedder, labelled.test_split(dataset))
     labelled.require_shared_class(train.labels, test.labels)
     if asked["protocol"] == "knn":
-        shards, queries = devices.split(train.values), devices.from_all_hosts(test.values)
+        shards, queries = train.mapped(), devices.from_all_hosts(test.values)
         ranked = knn.rank(shards, train.labels, queries, asked["k"], asked["temperature"])
         against = "the bank" if asked["bank"] else "fresh embeddings"
         method = f"kNN against {against}, k = {asked['k']}"

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from instdisc_jax import devices
-from instdisc_jax.method.bank import dot
+from instdisc_jax.method.bank import dot, unpack
 
 log = logging.getLogger(__name__)
 
@@ -31,19 +31,25 @@ Weights = Float[Array, "F+1 S K"]  # The last row is the bias.
 class Data(NamedTuple):
     """Mapped. The classifier sees (values - centre) * gain."""
 
-    values: Float[Array, "R F"]
+    values: Shaped[Array, "R F"]  # From `Examples.mapped`.
     labels: Int[Array, "R"]  # -1 for rows to leave out.
     centre: Float[Array, "F"]
     gain: Float[Array, ""]
 
 
-def _chunk(data: Data, number: Any) -> tuple[Float[Array, "r F"], Int[Array, "r"]]:
-    """The last chunk overlaps the one before, and leaves those rows out."""
+def _features(data: Data, number: Any) -> tuple[Int[Array, ""], Float[Array, "r F"]]:
+    """Where a chunk starts, and its features. The last chunk overlaps the one before."""
     size = min(_CHUNK, len(data.values))
     start = jnp.minimum(number * size, len(data.values) - size)
-    x, labels = (lax.dynamic_slice_in_dim(a, start, size) for a in data[:2])
-    labels = jnp.where(start + jnp.arange(size) >= number * size, labels, -1)
-    x = (x.astype(jnp.float32) - data.centre) * data.gain
+    x = unpack(lax.dynamic_slice_in_dim(data.values, start, size))
+    return start, (x - data.centre) * data.gain
+
+
+def _chunk(data: Data, number: Any) -> tuple[Float[Array, "r F"], Int[Array, "r"]]:
+    """Leaves out the rows that the chunk before had."""
+    start, x = _features(data, number)
+    labels = lax.dynamic_slice_in_dim(data.labels, start, len(x))
+    labels = jnp.where(start + jnp.arange(len(x)) >= number * len(x), labels, -1)
     return jnp.where(labels[:, None] >= 0, x, 0), labels
 
 
@@ -188,11 +194,14 @@ def fit(kind: str, data: Data, cs: Sequence[float], count: int, num_classes: int
 
 @devices.pmap
 def _best_five(data: Data, weights: Weights) -> Int[Array, "R S 5"]:
-    def best(x: Float[Array, "F"]) -> Int[Array, "S 5"]:
-        scores = _scores((x.astype(jnp.float32)[None] - data.centre) * data.gain, weights)[0]
-        return lax.top_k(scores, min(5, scores.shape[1]))[1]
+    shape = (len(data.values), weights.shape[1], min(5, weights.shape[2]))
 
-    return lax.map(best, data.values, batch_size=_CHUNK)
+    def fill(number: Any, ranked: Int[Array, "R S 5"]) -> Int[Array, "R S 5"]:
+        start, x = _features(data, number)
+        best = lax.top_k(_scores(x, weights), shape[2])[1]
+        return lax.dynamic_update_slice_in_dim(ranked, best, start, axis=0)
+
+    return lax.fori_loop(0, -(-shape[0] // _CHUNK), fill, jnp.zeros(shape, jnp.int32))
 
 
 def rank(data: Data, weights: Weights) -> Int[np.ndarray, "N S 5"]:

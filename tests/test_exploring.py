@@ -103,6 +103,15 @@ def test_duplicates_finds_planted_copies_and_deletes_nothing(cli, trained, tmp_p
     assert "at most 1" in cli(*command, "--threshold=90", status=2).err
 
 
+def test_a_very_large_group_comes_with_a_caution(cli, trained, tmp_path):
+    for n in range(51):
+        write(tmp_path / f"photos/{n}.png", scene(0, 40, 30))
+    command = "duplicates", trained, "--gallery=photos"
+    assert "The largest group has 51 pictures" in cli(*command).err
+    (tmp_path / "photos/0.png").unlink()
+    assert "The largest group" not in cli(*command).err
+
+
 def test_the_report_samples_a_large_gallery_and_keeps_names_out_of_the_markup(
     cli, trained, tmp_path, monkeypatch
 ):

@@ -92,8 +92,11 @@ def _duplicates(options: argparse.Namespace) -> None:
     threshold = duplicates.THRESHOLD if options.threshold is None else options.threshold
     duplicates.check_threshold(threshold)
     found = gallery.of(load(options.run, options.step), options.gallery)
-    groups = [[found.ids[row] for row in group] for group in duplicates.groups(found, threshold)]
+    rows = duplicates.groups(found, threshold)
+    groups = [[found.ids[row] for row in group] for group in rows]
     log.info("Groups of near-copies among %d pictures: %d.", len(found.ids), len(groups))
+    if caution := duplicates.caution(rows):
+        log.warning("%s", caution)
     if options.json:
         print(json.dumps(groups))
     elif groups:

@@ -17,6 +17,7 @@ from instdisc_jax.evaluate.neighbors import nearest
 from instdisc_jax.gallery import Gallery
 
 THRESHOLD = 0.9
+_SUSPECT = 50  # A larger group is more often a chain of look-alikes than copies of one picture.
 _CANDIDATES = 10  # For each picture. Larger groups join up through their members.
 _ALIGNMENT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 1e-3)
 _LEAST_OVERLAP = 0.5
@@ -60,6 +61,16 @@ def candidates(embeddings: Float[np.ndarray, "N D"]) -> Int[np.ndarray, "pairs 2
 def check_threshold(threshold: float) -> None:
     if not 0 < threshold <= 1:
         raise InputError(f"--threshold={threshold} must be above 0 and at most 1.")
+
+
+def caution(found: list[list[int]]) -> str:
+    """What to tell the user about these groups, if anything."""
+    if not found or len(found[0]) <= _SUSPECT:
+        return ""
+    return (
+        f"The largest group has {len(found[0]):,} pictures. Similar objects on a plain background "
+        "can pass for copies; if these are not, try instdisc duplicates --threshold=0.99."
+    )
 
 
 def groups(gallery: Gallery, threshold: float = THRESHOLD) -> list[list[int]]:

@@ -58,7 +58,7 @@ function drawGroups() {
   byId("groups-note").textContent = `Groups of near-copies: ${number(groups)}.` + (
     groups > data.groups.length
       ? ` The ${data.groups.length} largest are shown; instdisc duplicates lists them all.`
-      : "");
+      : "") + ` ${data.caution}`;
   for (const { size, members } of data.groups) {
     const more = size > members.length ? [`and ${number(size - members.length)} more`] : [];
     byId("groups").append(row([...members.map((n) => figure(n)), ...more]));

@@ -65,6 +65,7 @@ def content(run: Run, source: str | None) -> dict[str, Any]:
         "step": run.step,
         "source": source or run.config.data.source,
         "counts": {"total": count + found.left_out, "searched": count, "groups": len(groups)},
+        "caution": duplicates.caution(groups),
         "gone": found.pictures is None,
         "pictures": [
             {"id": found.ids[row], "url": url, "neighbors": neighbors(place[row])}

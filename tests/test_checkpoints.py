@@ -89,11 +89,12 @@ def test_a_damaged_checkpoint_is_named_and_kept_and_the_one_before_used(
 ):
     cli(*train(pictures, "run", {"train.stop_after_steps": 6, "checkpoint.every_steps": 3}))
     files = [path for path in Path("run/checkpoints/6").rglob("*") if path.is_file()]
-    largest = max(files, key=lambda path: path.stat().st_size)
-    content = bytearray(largest.read_bytes())
-    for place in range(0, len(content), 50_000):
-        content[place + 999 if place + 999 < len(content) else place] ^= 4
-    largest.write_bytes(content if damage == "flipped bit" else content[:1000])
+    # Orbax packs arrays in no fixed order, so any one file may hold nothing that `eval` reads.
+    for large in [path for path in files if path.stat().st_size > 200_000]:
+        content = bytearray(large.read_bytes())
+        for place in range(999, len(content), 50_000):
+            content[place] ^= 4
+        large.write_bytes(content if damage == "flipped bit" else content[:1000])
     for path in files if damage == "emptied" else []:
         path.unlink()
 

@@ -1,7 +1,9 @@
 """Clocks, memory gauges and child processes for the benchmarks."""
 
 import argparse
+import contextlib
 import multiprocessing
+import resource
 import statistics
 import subprocess
 import sys
@@ -68,6 +70,53 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
     """Calls it in a new process, which has the memory and the devices to itself."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+class Entrant(NamedTuple):
+    """`prepare(*arguments)` gives a function that does some work and returns its rate."""
+
+    prepare: Callable[..., Callable[[], float]]
+    arguments: tuple[Any, ...]
+
+
+class Result(NamedTuple):
+    rates: list[float]  # One for each round.
+    megabytes: float  # The most that its process held on the host, compiling included.
+
+    def __format__(self, style: str) -> str:
+        return f"{Spread.of(self.rates):{style}} images/s, {self.megabytes:.0f} MB"
+
+    def over(self, *others: "Result") -> Spread:
+        """Round by round, the ratio to the fastest of the others."""
+        best = max(others, key=lambda other: statistics.median(other.rates))
+        return Spread.of([a / b for a, b in zip(self.rates, best.rates, strict=True)])
+
+
+_prepared: list[Callable[[], float]] = []  # In an entrant's process.
+
+
+def _enter(entrant: Entrant) -> None:
+    _prepared.append(entrant.prepare(*entrant.arguments))
+    _prepared[0]()
+
+
+def _turn() -> tuple[float, float]:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return _prepared[0](), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def in_turn(entrants: dict[str, Entrant], rounds: int) -> dict[str, Result]:
+    """Each has a process, and warms up. Taking turns, they meet the same moods of the machine."""
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in entrants]
+        for pool, entrant in zip(pools, entrants.values(), strict=True):
+            pool.submit(_enter, entrant).result()
+        turns = [[pool.submit(_turn).result() for pool in pools] for _ in range(rounds)]
+    return {
+        name: Result([rate for rate, _ in own], own[-1][1])
+        for name, own in zip(entrants, zip(*turns, strict=True), strict=True)
+    }
 
 
 def instdisc(*arguments: object) -> str:

@@ -1,10 +1,12 @@
 """The device axis: `pmap`, its collectives, and moving arrays on and off it.
 
 Shapes throughout the package: P devices in all, L of them on this host; a global batch of B, of
-which a device has b. A *mapped* array has a leading axis of L, one slice on each local device.
+which a device has b. A *mapped* array has a leading axis of P, one slice on each device.
 """
 
+import ctypes
 import functools
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +21,37 @@ from jaxtyping import Array, Int, PyTree, Shaped
 _AXIS = "devices"
 
 
-def pmap(function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
-    return jax.pmap(function, axis_name=_AXIS, donate_argnums=donate)
+# The default order runs independent work side by side, and so holds twice the memory.
+_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+
+class Pmapped:
+    """`jax.pmap`, compiled for each set of shapes that it meets.
+
+    On several hosts a plain pmap takes each host's part of an array, and rebuilds every argument
+    and result in Python at each call. Its compiled form takes and gives the whole arrays.
+    """
+
+    def __init__(self, function: Callable[..., Any], donate: tuple[int, ...] = ()):
+        self.function = jax.pmap(function, axis_name=_AXIS, donate_argnums=donate)
+        self._compiled: dict[Any, jax.stages.Compiled] = {}
+
+    def compile(self, *arguments: PyTree) -> jax.stages.Compiled:
+        leaves, structure = jax.tree.flatten(arguments)
+        key = structure, *((x.shape, x.dtype) for x in leaves)
+        if key not in self._compiled:
+            local = jax.tree.map(_this_host, arguments) if jax.process_count() > 1 else arguments
+            options = _CPU_OPTIONS if on_cpu() else {}
+            self._compiled[key] = self.function.lower(*local).compile(options)
+            if platform.libc_ver()[0] == "glibc":  # It keeps hundreds of MB that compiling freed.
+                ctypes.CDLL(None).malloc_trim(0)
+        return self._compiled[key]
+
+    def __call__(self, *arguments: PyTree) -> Any:
+        return self.compile(*arguments)(*arguments)
+
+
+pmap = Pmapped
 
 
 def on_cpu() -> bool:
@@ -63,17 +94,27 @@ def _mesh() -> Mesh:
 
 
 def _put(tree: PyTree) -> PyTree:
-    return jax.device_put(tree, NamedSharding(_mesh().local_mesh, PartitionSpec(_AXIS)))
+    """This host's [L, ...] to mapped arrays."""
+    return jax.make_array_from_process_local_data(global_sharding(True), tree)
+
+
+def _this_host(x: Shaped[Array, "P ..."]) -> Shaped[Array, "L ..."]:
+    """The same buffers."""
+    return jax.make_array_from_single_device_arrays(
+        (jax.local_device_count(), *x.shape[1:]),
+        NamedSharding(_mesh().local_mesh, _spec(True)),
+        [shard.data for shard in x.addressable_shards],
+    )
 
 
 def replicate(tree: PyTree) -> PyTree:
-    """Host arrays [...] to mapped arrays [L, ...]."""
+    """Host arrays [...] to mapped arrays [P, ...]."""
     local = jax.local_device_count()
     return _put(jax.tree.map(lambda x: np.broadcast_to(x, (local, *np.shape(x))), tree))
 
 
 def split(tree: PyTree) -> PyTree:
-    """This host's arrays [L * b, ...] to mapped arrays [L, b, ...]."""
+    """This host's arrays [L * b, ...] to mapped arrays [P, b, ...]."""
     local = jax.local_device_count()
     return _put(jax.tree.map(lambda x: x.reshape(local, len(x) // local, *x.shape[1:]), tree))
 
@@ -83,9 +124,9 @@ def first(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], tree)
 
 
-def joined(x: Shaped[Array, "L b ..."]) -> Shaped[np.ndarray, "L*b ..."]:
+def joined(x: Shaped[Array, "P b ..."]) -> Shaped[np.ndarray, "L*b ..."]:
     """The inverse of `split`. Waits for the device."""
-    return np.asarray(x).reshape(-1, *x.shape[2:])
+    return np.asarray(_this_host(x)).reshape(-1, *x.shape[2:])
 
 
 def round_up(count: int) -> int:
@@ -122,7 +163,7 @@ def on_any_host(flag: bool) -> bool:
 
 
 # Between mapped arrays and global ones, which have no device axis. `sharded` is a tree of flags:
-# a sharded array is [L, R, ...] when mapped and [P * R, ...] when global; the rest are replicated.
+# a sharded array is [P, R, ...] when mapped and [P * R, ...] when global; the rest are replicated.
 # Both directions consume their input, so that a bank that fills the device is never held twice.
 
 
@@ -148,22 +189,11 @@ def _reshaper(flags: tuple[bool, ...], to_global: bool) -> Callable[..., list[Ar
     return jax.jit(function, donate_argnums=0)
 
 
-def _relabel(x: Array, mesh: Mesh) -> Array:
-    """The same buffers, seen as slices of an array over `mesh`."""
-    return jax.make_array_from_single_device_arrays(
-        (mesh.size, *x.shape[1:]),
-        NamedSharding(mesh, _spec(True)),
-        [shard.data for shard in x.addressable_shards],
-    )
-
-
 def to_global(tree: PyTree, sharded: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(tree)
-    reshape = _reshaper(tuple(jax.tree.leaves(sharded)), True)
-    return jax.tree.unflatten(structure, reshape([_relabel(x, _mesh()) for x in leaves]))
+    return jax.tree.unflatten(structure, _reshaper(tuple(jax.tree.leaves(sharded)), True)(leaves))
 
 
 def to_mapped(tree: PyTree, sharded: PyTree) -> PyTree:
     leaves, structure = jax.tree.flatten(tree)
-    reshape = _reshaper(tuple(jax.tree.leaves(sharded)), False)
-    return jax.tree.unflatten(structure, [_relabel(x, _mesh().local_mesh) for x in reshape(leaves)])
+    return jax.tree.unflatten(structure, _reshaper(tuple(jax.tree.leaves(sharded)), False)(leaves))

@@ -41,7 +41,7 @@ def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
 
 
 @functools.lru_cache(maxsize=8)
-def _forward(settings: str, layer: str) -> Callable[..., Float[Array, "L b F"]]:
+def _forward(settings: str, layer: str) -> Callable[..., Float[Array, "P b F"]]:
     config = updated(defaults(), json.loads(settings))
     apply = encoder.build(config, training=False).apply
 
@@ -56,18 +56,32 @@ def _forward(settings: str, layer: str) -> Callable[..., Float[Array, "L b F"]]:
     return devices.pmap(forward)
 
 
+def batch_size(config: ConfigDict, count: int) -> int:
+    """On this host, which has `count` images to embed."""
+    size = config.eval.batch_size // jax.process_count()
+    if devices.on_cpu():
+        size = min(size, _CPU_PIXELS // config.data.image_size**2)
+    size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
+    return size + -size % jax.local_device_count()
+
+
 @dataclasses.dataclass(frozen=True)
 class Embedder:
     config: ConfigDict
     weights: tuple[encoder.Weights, encoder.Weights]  # Mapped params and stats.
     layer: str = "embedding"
 
+    def forward(self, pixels: UInt8[np.ndarray, "n S S 3"]) -> Float[Array, "P b F"]:
+        """Does not wait for the devices."""
+        data = self.config.data
+        settings = {"model": self.config.model.to_dict(), "data.mean": data.mean}
+        forward = _forward(json.dumps(settings | {"data.std": data.std}), self.layer)
+        return forward(self.weights, devices.split(pixels))
+
     def batches(self, split: Split) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
         """This host's share of the split: what was loaded, and its features."""
         data, rows = self.config.data, devices.host_share(len(split))
-        settings = {"model": self.config.model.to_dict(), "data.mean": data.mean}
-        forward = _forward(json.dumps(settings | {"data.std": data.std}), self.layer)
-        side, size = data.image_size, self._batch_size(len(rows))
+        side, size = data.image_size, batch_size(self.config, len(rows))
 
         def prepare(photo: Any, _: int) -> UInt8[np.ndarray, "S S C"]:
             return crops.centre(photo, side, data.eval_crop)
@@ -77,7 +91,7 @@ class Embedder:
         # np.resize fills the last batch, so that there is one shape to compile.
         shape = (size, side, side, 3)
         started = (
-            (x, forward(self.weights, devices.split(np.resize(x.pixels, shape)))) for x in batches
+            (x, self.forward(np.resize(x.pixels, shape))) for x in batches
         )
         with tqdm(desc="Embedding", total=len(rows), delay=2, leave=False, disable=quiet) as bar:
             # Looking one batch ahead lets the host decode while the devices work.
@@ -86,14 +100,6 @@ class Embedder:
                 loaded, values = current
                 yield loaded, devices.joined(values)[: len(loaded.valid)]
                 bar.update(len(loaded.valid))
-
-    def _batch_size(self, count: int) -> int:
-        local = jax.local_device_count()
-        size = self.config.eval.batch_size // jax.process_count()
-        if devices.on_cpu():
-            size = min(size, _CPU_PIXELS // self.config.data.image_size**2)
-        size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
-        return size + -size % local
 
     def __call__(self, split: Split, float32_bytes: float = float("inf")) -> Features:
         """Features that would take more than `float32_bytes` are kept in bfloat16."""

@@ -30,7 +30,7 @@ def _voter(ks: tuple[int, ...], temperature: float, num_classes: int) -> Callabl
 
 
 def rank_at_each(
-    shards: Float[Array, "L R D"],
+    shards: Float[Array, "P R D"],
     labels: Int[np.ndarray, "N"],
     queries: Float[np.ndarray, "Q D"],
     ks: tuple[int, ...],
@@ -46,7 +46,7 @@ def rank_at_each(
 
 
 def rank(
-    shards: Float[Array, "L R D"],
+    shards: Float[Array, "P R D"],
     labels: Int[np.ndarray, "N"],
     queries: Float[np.ndarray, "Q D"],
     k: int,

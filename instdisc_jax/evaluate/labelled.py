@@ -20,7 +20,7 @@ class Examples(NamedTuple):
     values: Float[np.ndarray, "n F"]  # This host's share.
     labels: Int[np.ndarray, "N"]  # Every host's. -1 for padding, unreadable or unlabelled.
 
-    def mapped(self) -> Shaped[Array, "L R F"]:
+    def mapped(self) -> Shaped[Array, "P R F"]:
         """The values on the devices. bfloat16 is held as its bits, as in the bank: `unpack` it."""
         half = self.values.dtype == jnp.bfloat16
         return devices.split(self.values.view(np.uint16) if half else self.values)

@@ -78,8 +78,8 @@ def search(
 
 def in_blocks(
     function: Callable[..., Any],
-    shards: Float[Array, "L R D"],
-    tags: Int[Array, "L R"],
+    shards: Float[Array, "P R D"],
+    tags: Int[Array, "P R"],
     queries: Float[np.ndarray, "Q D"],
     k: int,
 ) -> Iterator[tuple[np.ndarray, ...]]:

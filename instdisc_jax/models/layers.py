@@ -11,6 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from instdisc_jax import devices
+from instdisc_jax.models.convolution import convolve
 
 BN_MOMENTUM = 0.9
 BN_EPSILON = 1e-5
@@ -77,6 +78,7 @@ class Layers:
             dtype=self.dtype,
             kernel_init=self._he_fan_out if self.he_init else self._uniform(inputs * size**2),
             rngs=nnx.Rngs(0),
+            conv_general_dilated=lambda x, w, s, p, **_: convolve(x, w, s[0], p[0][0]),
         )
 
     def linear(self, inputs: int, outputs: int, bias: bool = True) -> nnx.Linear:

@@ -1,0 +1,219 @@
+"""Convolution: XLA's on an accelerator, and matrix products on a CPU.
+
+On a CPU, XLA's gradient for the weights runs at a fraction of its matrix product's rate, and a map
+smaller than the kernel takes a hundred times too long. So each pass is written here as products:
+by Winograd's algorithm where it applies, and else of the kernel with the input's patches.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from instdisc_jax import devices
+
+Maps = Float[Array, "b H W C"]
+Kernel = Float[Array, "k k C K"]
+Matrix = Float[np.ndarray, "rows columns"]
+
+_CHUNK_BYTES = 5 * 2**20  # Of patches or tiles at a time, so that they stay in the cache.
+_FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
+# Where Winograd evaluates its polynomials, by the side of a tile. Reciprocal pairs near 1 keep the
+# rounding error a few times smaller than the usual 0, ±1, ±2.
+_POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 1 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
+
+
+def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    """`lax.conv` with the same stride and zero padding on both axes."""
+    if not devices.on_cpu():
+        return _xla(x, kernel, stride, padding)
+    if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
+        kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
+    if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
+        return _winograd(x, kernel)
+    return _by_patches(x, kernel, stride, padding)
+
+
+def _xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    layouts = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layouts
+    )
+
+
+def _in_chunks(
+    function: Callable[..., Any], floats: int, weights: Array, *batches: Maps
+) -> tuple[Maps, Any]:
+    """`function` gives maps, which are joined, and an array or None, which is summed.
+
+    It works on so many `floats` for each image, and reads all the `weights` for each chunk.
+    """
+    count = len(batches[0])
+    most = max(max(_CHUNK_BYTES // 4, 4 * weights.size) // floats, 1)
+    if count <= most:
+        return function(*batches)
+    # A size that divides the batch leaves no rest to compile.
+    size = next((n for n in range(most, most // 2, -1) if count % n == 0), most)
+
+    def step(number: Any, done: tuple[Maps, Any], length: int = size) -> tuple[Maps, Any]:
+        part = function(*(lax.dynamic_slice_in_dim(x, number * size, length) for x in batches))
+        maps = lax.dynamic_update_slice_in_dim(done[0], part[0], number * size, 0)
+        return maps, jax.tree.map(jnp.add, done[1], part[1])
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *batches))
+    done = lax.fori_loop(0, count // size, step, zeros)
+    return step(count // size, done, count % size) if count % size else done
+
+
+def _outer_sum(a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]) -> Float[Array, "*P A B"]:
+    """XLA transposes the first factor, so that should be the narrower."""
+    if a.shape[-1] > b.shape[-1]:
+        return _outer_sum(b, a).mT
+    batch = tuple(range(a.ndim - 2))
+    return lax.dot_general(a, b, (((a.ndim - 2,), (a.ndim - 2,)), (batch, batch)))
+
+
+# By patches.
+
+
+def _output_side(side: int, size: int, stride: int, padding: int) -> int:
+    return (side + 2 * padding - size) // stride + 1
+
+
+def _patches(x: Maps, size: int, stride: int, padding: int) -> Float[Array, "pixels k*k*C"]:
+    """One axis at a time, so that there are 2 k copies to compile and not k²."""
+    x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
+    for axis in 2, 1:
+        reach = x.shape[axis] - size + 1
+        taps = [lax.slice_in_dim(x, n, n + reach, stride, axis) for n in range(size)]
+        x = jnp.concatenate(taps, axis=-1)
+    return x.reshape(-1, x.shape[-1])
+
+
+def _patch_floats(y_shape: tuple[int, ...], kernel: Kernel) -> int:
+    """For each image. The patches of a 1 × 1 kernel are the input itself, and need no chunks."""
+    return y_shape[1] * y_shape[2] * kernel[..., 0].size if len(kernel) > 1 else 1
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _by_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    size, outputs = len(kernel), kernel.shape[3]
+    if x.shape[3] < _FEW_CHANNELS and min(x.shape[1:3]) >= size:
+        return _xla(x, kernel, stride, padding)
+    shape = (-1, *(_output_side(n, size, stride, padding) for n in x.shape[1:3]), outputs)
+
+    def forward(x: Maps) -> tuple[Maps, None]:
+        y = _patches(x, size, stride, padding) @ kernel.reshape(-1, outputs)
+        return y.reshape(shape), None
+
+    return _in_chunks(forward, _patch_floats(shape, kernel), kernel, x)[0]
+
+
+def _by_patches_backward(
+    stride: int, padding: int, saved: tuple[Maps, Kernel], dy: Maps
+) -> tuple[Maps, Kernel]:
+    x, kernel = saved
+    matrix = kernel.reshape(-1, kernel.shape[3])
+
+    def backward(x: Maps, dy: Maps) -> tuple[Maps, Float[Array, "k*k*C K"]]:
+        patches, scatter = jax.vjp(lambda x: _patches(x, len(kernel), stride, padding), x)
+        rows = dy.reshape(len(patches), -1)
+        return scatter(rows @ matrix.T)[0], _outer_sum(patches, rows)
+
+    dx, dw = _in_chunks(backward, _patch_floats(dy.shape, kernel), kernel, x, dy)
+    return dx, dw.reshape(kernel.shape)
+
+
+_by_patches.defvjp(lambda x, w, *rest: (_by_patches(x, w, *rest), (x, w)), _by_patches_backward)
+
+
+# By Winograd (Lavin and Gray, 2016). An m × m tile of the output is Aᵀ [(G w Gᵀ) ⊙ (Bᵀ d B)] A,
+# where d is the n × n tile of the input, n = m + 2. Summed over channels, the ⊙ is n² matrix
+# products, with up to four times fewer multiplications than the patches need.
+
+
+def _tile_side(x: Maps) -> int:
+    return min(_POINTS, key=lambda m: -(-x.shape[1] // m) * -(-x.shape[2] // m) * (m + 2) ** 2)
+
+
+@functools.cache
+def _transforms(m: int) -> tuple[Matrix, Matrix, Matrix]:
+    """A, G and Bᵀ, by Toom-Cook: evaluate at the points and at infinity, and interpolate."""
+
+    def evaluate(terms: int) -> Matrix:
+        return np.r_[np.vander(_POINTS[m], terms, increasing=True), np.eye(terms)[-1:]]
+
+    return evaluate(m), evaluate(3), np.linalg.inv(evaluate(m + 2)).T.round(12)
+
+
+def _mix(matrix: Matrix, parts: Sequence[Array] | Array, axis: int = 0) -> Array:
+    """The product with a small, sparse matrix, spelt out so that XLA fuses and vectorises it."""
+    parts = list(parts)
+    terms = ([c * x for c, x in zip(row, parts, strict=True) if c] for row in matrix.tolist())
+    return jnp.stack([functools.reduce(jnp.add, row) for row in terms], axis)
+
+
+def _spread(matrix: Matrix, x: Maps, m: int) -> Float[Array, "n*n tiles C"]:
+    """M d Mᵀ for each tile d. Tiles are m apart; those wider than that overlap, and are padded."""
+    size = matrix.shape[1]
+    margin = (size - m) // 2
+    x = jnp.pad(x, ((0, 0), *((margin, margin + -side % m) for side in x.shape[1:3]), (0, 0)))
+    for axis in 2, 2:  # The width; and the height, which the first new axis has moved there.
+        reach = x.shape[axis] - size + 1
+        x = _mix(matrix, [lax.slice_in_dim(x, n, n + reach, m, axis) for n in range(size)])
+    return x.reshape(len(matrix) ** 2, -1, x.shape[-1])
+
+
+def _collect(spread: Float[Array, "n*n tiles K"], like: Maps, m: int) -> Maps:
+    """Aᵀ · A for each tile, laid out as maps with the batch and sides of `like`."""
+    (count, height, width), a = like.shape[:3], _transforms(m)[0]
+    tiles = spread.reshape(len(a), len(a), count, -(-height // m), -(-width // m), -1)
+    y = _mix(a.T, _mix(a.T, tiles, axis=3), axis=4)
+    return y.reshape(count, height + -height % m, width + -width % m, -1)[:, :height, :width]
+
+
+def _both_sides(matrix: Matrix, kernel: Float[Array, "k k C K"]) -> Float[Array, "n*n C K"]:
+    flat = kernel.reshape(len(kernel) ** 2, -1)
+    return (np.float32(np.kron(matrix, matrix)) @ flat).reshape(-1, *kernel.shape[2:])
+
+
+def _tile_floats(x: Maps, kernel: Kernel, m: int) -> int:
+    return x.shape[1] * x.shape[2] * max(kernel.shape[2:]) * (m + 2) ** 2 // m**2
+
+
+@jax.custom_vjp
+def _winograd(x: Maps, kernel: Kernel) -> Maps:
+    m = _tile_side(x)
+    _, g, b = _transforms(m)
+    weights = _both_sides(g, kernel)
+
+    def forward(x: Maps) -> tuple[Maps, None]:
+        return _collect(_spread(b, x, m) @ weights, x, m), None
+
+    return _in_chunks(forward, _tile_floats(x, kernel, m), weights, x)[0]
+
+
+def _winograd_backward(saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kernel]:
+    """dx is dy convolved with the turned kernel. As ⟨x, dx⟩ = ⟨y, dy⟩, the kernel's gradient is
+    that of ⟨x, dx⟩ too; so the one transform of dy serves both.
+    """
+    x, kernel = saved
+    m = _tile_side(x)
+    a, g, b = _transforms(m)
+    turned = g[:, ::-1]
+    weights = _both_sides(turned, kernel)
+
+    def backward(dy: Maps, x: Maps) -> tuple[Maps, Float[Array, "n*n C K"]]:
+        spread = _spread(b, dy, m)
+        return _collect(spread @ weights.mT, x, m), _outer_sum(_spread(a, x, m), spread)
+
+    dx, dw = _in_chunks(backward, _tile_floats(x, kernel, m), weights, dy, x)
+    return dx, _both_sides(turned.T, dw.reshape(len(g), len(g), *dw.shape[1:])).reshape(kernel.shape)
+
+
+_winograd.defvjp(lambda x, kernel: (_winograd(x, kernel), (x, kernel)), _winograd_backward)

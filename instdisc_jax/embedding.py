@@ -23,7 +23,7 @@ from instdisc_jax.models import encoder
 from instdisc_jax.models.layers import pool_to
 
 _MOST_NUMBERS = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
-_CPU_PIXELS = 2**21  # In a batch. More only costs a CPU memory.
+_CPU_PIXELS = 2**20  # In a batch. More only costs a CPU memory.
 
 
 class Features(NamedTuple):

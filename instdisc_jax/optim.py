@@ -4,34 +4,59 @@ An optimiser here works at rate 1, and the step scales its updates by the schedu
 follows the run's step, even past steps that were skipped.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
+
+from instdisc_jax import devices
 
 
 def optimizer(name: str, weight_decay: float, sgd_momentum: float) -> optax.GradientTransformation:
     if name == "sgd":  # As in PyTorch and the paper: every parameter decays.
         return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(1.0, sgd_momentum))
-    # Muon on matrices and kernels, scaled to Adam's size; Adam on biases and BatchNorm.
-    return optax.contrib.muon(
-        1.0,
-        beta=sgd_momentum,
-        weight_decay=weight_decay,
-        consistent_rms=0.2,
-        muon_weight_dimension_numbers=_as_matrices,
+    # As `optax.contrib.muon`, with the same state: Adam takes the biases and BatchNorm.
+    muon = optax.chain(
+        # With no iterations this is Nesterov's momentum, scaled to length 1.
+        optax.contrib.scale_by_muon(
+            ns_steps=0, beta=sgd_momentum, weight_dimension_numbers=_as_matrices
+        ),
+        optax.stateless_with_tree_map(lambda x, _: _orthogonalise(x)),
+        optax.add_decayed_weights(weight_decay),
+        optax.scale(-1.0),
+    )
+    return optax.partition(
+        {"muon": muon, "adam": optax.adamw(1.0, weight_decay=0.0, nesterov=True)},
+        lambda params: jax.tree.map(lambda x: "muon" if x.ndim > 1 else "adam", params),
     )
 
 
 def _as_matrices(params: PyTree) -> PyTree:
-    def axes(x: Array) -> optax.contrib.MuonDimensionNumbers | None:
-        inputs = tuple(range(x.ndim - 1))
-        return optax.contrib.MuonDimensionNumbers(inputs, x.ndim - 1) if inputs else None
+    axes = optax.contrib.MuonDimensionNumbers
+    return jax.tree.map(lambda x: axes(tuple(range(x.ndim - 1)), x.ndim - 1), params)
 
-    return jax.tree.map(axes, params)
+
+def _orthogonalise(update: Float[Array, "*inputs outputs"]) -> Float[Array, "*inputs outputs"]:
+    """Five Newton-Schulz iterations X ← X p(XᵀX), then scaled to the size of Adam's steps.
+
+    For a long X it is cheaper to follow the small XᵀX through all five, and multiply X once. That
+    needs full float32 products, which only a CPU gives for nothing.
+    """
+    x = update.reshape(-1, update.shape[-1])
+    wide = x.shape[0] < x.shape[1]
+    x = x.T if wide else x
+    together = 5 if devices.on_cpu() and len(x) >= 2 * x.shape[1] else 1
+    for _ in range(5 // together):
+        gram, factors = x.T @ x, []
+        for _ in range(together):
+            factors.append(3.4445 * jnp.eye(len(gram)) - 4.7750 * gram + 2.0315 * (gram @ gram))
+            gram = factors[-1] @ gram @ factors[-1]
+        x = x @ functools.reduce(jnp.matmul, factors)
+    return 0.2 * len(x) ** 0.5 * (x.T if wide else x).reshape(update.shape)
 
 
 def schedule(

@@ -21,7 +21,7 @@ Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
 
-_CHUNK_BYTES = 5 * 2**20  # Of patches or tiles at a time, so that they stay in the cache.
+_CHUNK_BYTES = 2**21  # Of patches or tiles at a time, so that they stay in the cache.
 _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
 # Where Winograd evaluates its polynomials, by the side of a tile. Reciprocal pairs near 1 keep the
 # rounding error a few times smaller than the usual 0, ±1, ±2.
@@ -81,10 +81,6 @@ def _outer_sum(a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]) -> Float[Ar
 # By patches.
 
 
-def _output_side(side: int, size: int, stride: int, padding: int) -> int:
-    return (side + 2 * padding - size) // stride + 1
-
-
 def _patches(x: Maps, size: int, stride: int, padding: int) -> Float[Array, "pixels k*k*C"]:
     """One axis at a time, so that there are 2 k copies to compile and not k²."""
     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
@@ -95,23 +91,14 @@ def _patches(x: Maps, size: int, stride: int, padding: int) -> Float[Array, "pix
     return x.reshape(-1, x.shape[-1])
 
 
-def _patch_floats(y_shape: tuple[int, ...], kernel: Kernel) -> int:
-    """For each image. The patches of a 1 × 1 kernel are the input itself, and need no chunks."""
-    return y_shape[1] * y_shape[2] * kernel[..., 0].size if len(kernel) > 1 else 1
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _by_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     size, outputs = len(kernel), kernel.shape[3]
-    if x.shape[3] < _FEW_CHANNELS and min(x.shape[1:3]) >= size:
+    if 1 < size <= min(x.shape[1:3]):  # Here XLA's forward pass is as quick.
         return _xla(x, kernel, stride, padding)
-    shape = (-1, *(_output_side(n, size, stride, padding) for n in x.shape[1:3]), outputs)
-
-    def forward(x: Maps) -> tuple[Maps, None]:
-        y = _patches(x, size, stride, padding) @ kernel.reshape(-1, outputs)
-        return y.reshape(shape), None
-
-    return _in_chunks(forward, _patch_floats(shape, kernel), kernel, x)[0]
+    sides = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
+    y = _patches(x, size, stride, padding) @ kernel.reshape(-1, outputs)
+    return y.reshape(len(x), *sides, outputs)
 
 
 def _by_patches_backward(
@@ -125,7 +112,9 @@ def _by_patches_backward(
         rows = dy.reshape(len(patches), -1)
         return scatter(rows @ matrix.T)[0], _outer_sum(patches, rows)
 
-    dx, dw = _in_chunks(backward, _patch_floats(dy.shape, kernel), kernel, x, dy)
+    # The patches of a 1 × 1 kernel are the input itself, and need no chunks.
+    floats = dy.shape[1] * dy.shape[2] * len(matrix) if len(kernel) > 1 else 1
+    dx, dw = _in_chunks(backward, floats, kernel, x, dy)
     return dx, dw.reshape(kernel.shape)
 
 

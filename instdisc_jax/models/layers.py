@@ -1,6 +1,7 @@
 """Layers with PyTorch's arithmetic, and the factory that gives a network's layers one style."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -43,7 +44,8 @@ class BatchNorm(nnx.Module):
             for running, new in (self.mean, mean), (self.var, var * count / max(count - 1, 1)):
                 running.set_value(BN_MOMENTUM * running[...] + (1 - BN_MOMENTUM) * new)
         gain = self.scale[...] * jax.lax.rsqrt(var + BN_EPSILON)
-        return ((wide - mean) * gain + self.bias[...]).astype(x.dtype)
+        # In this form the gradient needs no centred copy of x.
+        return (wide * gain + (self.bias[...] - mean * gain)).astype(x.dtype)
 
 
 @dataclasses.dataclass
@@ -110,7 +112,15 @@ def max_pool(x: Maps, size: int, padding: int = 0) -> Maps:
     """Pools with stride 2. A map smaller than the window passes through."""
     if x.shape[1] + 2 * padding < size:
         return x
-    return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
+    if not devices.on_cpu():
+        return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
+    # On a CPU the gradient of that takes twice as long as the gradient of this.
+    x = jnp.pad(x, ((0, 0), *((padding, padding),) * 2, (0, 0)), constant_values=-jnp.inf)
+    for axis in 2, 1:
+        reach = x.shape[axis] - size + 1
+        taps = (jax.lax.slice_in_dim(x, n, n + reach, 2, axis) for n in range(size))
+        x = functools.reduce(lambda best, tap: jnp.where(tap > best, tap, best), taps)
+    return x
 
 
 def pooling_matrix(size: int, side: int) -> Float[np.ndarray, "side size"]:

@@ -3,16 +3,18 @@
 import argparse
 import contextlib
 import multiprocessing
+import os
 import resource
 import statistics
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from unittest import mock
 
 import psutil
 
@@ -77,6 +79,7 @@ class Entrant(NamedTuple):
 
     prepare: Callable[..., Callable[[], float]]
     arguments: tuple[Any, ...]
+    environment: Mapping[str, str] = {}
 
 
 class Result(NamedTuple):
@@ -111,7 +114,8 @@ def in_turn(entrants: dict[str, Entrant], rounds: int) -> dict[str, Result]:
         spawn = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in entrants]
         for pool, entrant in zip(pools, entrants.values(), strict=True):
-            pool.submit(_enter, entrant).result()
+            with mock.patch.dict(os.environ, entrant.environment):
+                pool.submit(_enter, entrant).result()
         turns = [[pool.submit(_turn).result() for pool in pools] for _ in range(rounds)]
     return {
         name: Result([rate for rate, _ in own], own[-1][1])

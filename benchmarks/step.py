@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.measuring import Entrant, Spread, flags, in_turn, instdisc, parser, seconds
+from instdisc_jax.cli.runtime import huge_pages
 
 # JAX and PyTorch are imported where they are used, so that a process's memory holds only one.
 
@@ -89,11 +90,12 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
 
-    entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED))}
+    pages = huge_pages()  # As the command has. Set GLIBC_TUNABLES to treat all alike.
+    entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED), pages)}
     if given.rows:
-        entrants[f"Ours, {given.rows:,} rows"] = Entrant(ours, (*task, SHARED, given.rows))
+        entrants[f"Ours, {given.rows:,} rows"] = Entrant(ours, (*task, SHARED, given.rows), pages)
     if not given.no_peers:
-        entrants["Ours, per-image negatives"] = Entrant(ours, (*task, {}))
+        entrants["Ours, per-image negatives"] = Entrant(ours, (*task, {}), pages)
         entrants["The original's way"] = Entrant(original, task)
         entrants["The tuned peer, eager"] = Entrant(tuned, (*task, True))
         if not given.eager:

@@ -41,22 +41,23 @@ def _as_matrices(params: PyTree) -> PyTree:
 
 
 def _orthogonalise(update: Float[Array, "*inputs outputs"]) -> Float[Array, "*inputs outputs"]:
-    """Five Newton-Schulz iterations X ← X p(XᵀX), then scaled to the size of Adam's steps.
+    """Five Newton-Schulz iterations X ← p(X Xᵀ) X, then scaled to the size of Adam's steps.
 
-    For a long X it is cheaper to follow the small XᵀX through all five, and multiply X once. That
+    For a long X it is cheaper to follow the small X Xᵀ through all five, and multiply X once. That
     needs full float32 products, which only a CPU gives for nothing.
     """
     x = update.reshape(-1, update.shape[-1])
-    wide = x.shape[0] < x.shape[1]
-    x = x.T if wide else x
-    together = 5 if devices.on_cpu() and len(x) >= 2 * x.shape[1] else 1
+    tall = x.shape[0] > x.shape[1]
+    x = x.T if tall else x
+    short, long = x.shape
+    together = 5 if devices.on_cpu() and long >= 2 * short else 1
     for _ in range(5 // together):
-        gram, factors = x.T @ x, []
+        gram, factors = x @ x.T, []
         for _ in range(together):
-            factors.append(3.4445 * jnp.eye(len(gram)) - 4.7750 * gram + 2.0315 * (gram @ gram))
+            factors.append(3.4445 * jnp.eye(short) - 4.7750 * gram + 2.0315 * (gram @ gram))
             gram = factors[-1] @ gram @ factors[-1]
-        x = x @ functools.reduce(jnp.matmul, factors)
-    return 0.2 * len(x) ** 0.5 * (x.T if wide else x).reshape(update.shape)
+        x = functools.reduce(jnp.matmul, factors[::-1]) @ x
+    return 0.2 * long**0.5 * (x.T if tall else x).reshape(update.shape)
 
 
 def schedule(

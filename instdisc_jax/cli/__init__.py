@@ -79,6 +79,8 @@ def _fail(message: str, status: int) -> int:
 
 
 def run() -> NoReturn:
+    if settings := runtime.huge_pages():  # glibc reads them only as a process starts.
+        os.execve(sys.executable, sys.orig_argv, os.environ | settings)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until training takes it over.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not text.

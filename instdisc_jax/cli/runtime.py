@@ -13,6 +13,15 @@ from instdisc_jax.errors import InputError
 _HEARTBEAT_SECONDS = 40  # A host that is silent for so long is dead, and the others exit.
 
 
+def huge_pages() -> dict[str, str]:
+    """What a new process needs in its environment for glibc to ask Linux for huge pages.
+
+    XLA on a CPU maps its working memory afresh at each step, and small pages are slow to fault in.
+    """
+    wanted = sys.platform == "linux" and "GLIBC_TUNABLES" not in os.environ
+    return {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"} if wanted else {}
+
+
 def add_host_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("many hosts")
     group.add_argument(

@@ -1,4 +1,7 @@
-"""The host's input pipeline for the paper's ImageNet recipe, against torchvision's."""
+"""Decoding, cropping and resizing photos for the paper's ImageNet recipe, against torchvision.
+
+Neither side changes colours or normalises: our step does that on the device.
+"""
 
 import contextlib
 import itertools
@@ -11,8 +14,8 @@ import psutil
 from benchmarks.measuring import Spread, apart, parser
 from instdisc_jax.config import preset, updated
 from instdisc_jax.data.batches import Batches
-from instdisc_jax.data.loading import thread_count
 from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.workers import cores
 
 BATCH = 64
 
@@ -49,18 +52,10 @@ def theirs(folder: str, workers: int) -> tuple[Spread, Spread]:
     from torchvision import transforms
     from torchvision.datasets.folder import pil_loader
 
-    dataset, data = open_source(folder), preset("imagenet").data
+    dataset = open_source(folder)
     paths = [f"{dataset.folder}/{name}" for name in dataset.train.ids]
-    transform = transforms.Compose(
-        [
-            transforms.RandomResizedCrop(224, (0.2, 1)),
-            transforms.RandomGrayscale(0.2),
-            transforms.ColorJitter(0.4, 0.4, 0.4, 0.4),
-            transforms.RandomHorizontalFlip(),
-            transforms.ToTensor(),
-            transforms.Normalize(data.mean, data.std),
-        ]
-    )
+    crop = transforms.RandomResizedCrop(224, (0.2, 1))
+    transform = transforms.Compose([crop, transforms.PILToTensor()])
 
     class Photos(torch.utils.data.Dataset):
         def __len__(self) -> int:
@@ -70,14 +65,14 @@ def theirs(folder: str, workers: int) -> tuple[Spread, Spread]:
             return transform(pil_loader(paths[row % len(paths)]))
 
     options: Any = {"num_workers": workers, "multiprocessing_context": "fork"}
-    return _rates(iter(torch.utils.data.DataLoader(Photos(), BATCH, **options)), 4 * workers)
+    return _rates(iter(torch.utils.data.DataLoader(Photos(), BATCH, **options)), 8 * workers)
 
 
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("folder", help="of photos; a few are repeated")
-    folder, cores = flags.parse_args().folder, thread_count()
-    for workers in sorted({1, min(2, cores), cores}):
+    folder = flags.parse_args().folder
+    for workers in sorted({1, min(2, cores()), cores()}):
         rates = {"torchvision": apart(theirs, folder, workers)}
         rates["ours, threads"] = apart(ours, folder, workers)
         rates["ours, processes"] = apart(ours, folder, workers, workers)

@@ -17,6 +17,7 @@ AUTO = "auto"
 _MAY_BE_AUTO = (
     "data.image_size",
     "data.stored_size",
+    "data.processes",
     "model.name",
     "model.stem",
     "optim.learning_rate",
@@ -44,8 +45,8 @@ _DEFAULTS: dict[str, Any] = {
         "eval_crop": 0.875,  # The share of the short side that evaluation keeps.
         "mean": (0.485, 0.456, 0.406),
         "std": (0.229, 0.224, 0.225),
-        "workers": 0,  # Decoding threads; 0 for one a core.
-        "processes": 0,  # Spread these over so many processes; 0 for none.
+        "workers": 0,  # Decoding threads; 0 for one a core, up to 24 a device.
+        "processes": AUTO,  # Spread these over so many processes; 0 for none.
         "cache_dir": "",  # Keep shrunken copies of large photos here.
     },
     "augment": {
@@ -245,7 +246,7 @@ def validate(config: ConfigDict) -> None:
 def for_resuming(stored: ConfigDict, given: ConfigDict) -> tuple[ConfigDict, list[str]]:
     """`given` with the stored run's automatic choices, and the changes that it may not make."""
     old, new = flatten(stored), flatten(given)
-    new |= {key: old[key] for key in _MAY_BE_AUTO if new[key] == AUTO}
+    new |= {key: old[key] for key in _MAY_BE_AUTO if new[key] == AUTO and key not in _MAY_CHANGE}
     new["init"] = new["init"] or old["init"]
     changed = [key for key in new if new[key] != old[key] and not key.startswith(_MAY_CHANGE)]
     return updated(given, new), [f"{key}={old[key]}, not {new[key]}" for key in changed]

@@ -18,6 +18,7 @@ from instdisc_jax import devices
 from instdisc_jax.config import defaults, updated
 from instdisc_jax.data import crops, loading
 from instdisc_jax.data.split import Split
+from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
 from instdisc_jax.models.layers import pool_to
@@ -86,13 +87,11 @@ class Embedder:
         def prepare(photo: Any, _: int) -> UInt8[np.ndarray, "S S C"]:
             return crops.centre(photo, side, data.eval_crop)
 
-        batches = loading.in_order(split, rows, prepare, (side, side, 3), size, data.workers)
+        shape, using = (size, side, side, 3), Workers(data.workers, data.processes)
+        batches = loading.in_order(split, rows, prepare, shape, using)
         quiet = None if devices.is_first_host() else True
         # np.resize fills the last batch, so that there is one shape to compile.
-        shape = (size, side, side, 3)
-        started = (
-            (x, self.forward(np.resize(x.pixels, shape))) for x in batches
-        )
+        started = ((x, self.forward(np.resize(x.pixels, shape))) for x in batches)
         with tqdm(desc="Embedding", total=len(rows), delay=2, leave=False, disable=quiet) as bar:
             # Looking one batch ahead lets the host decode while the devices work.
             for current, _ in itertools.pairwise(itertools.chain(started, [None])):

@@ -21,12 +21,19 @@ os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
 import pytest  # noqa: E402
 from support import Outcome, flags, write_labelled  # noqa: E402
 
+from instdisc_jax import devices  # noqa: E402
 from instdisc_jax.cli import main  # noqa: E402
 
 
 def pytest_unconfigure():
     if OWNS_CACHE:
         shutil.rmtree(os.environ["TEST_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Takes the accelerator's branches, on the CPU."""
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
 
 
 @pytest.fixture

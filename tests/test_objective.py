@@ -61,6 +61,7 @@ def formula(features, drawn, log_z, o):
         (1, {}),
         (1, {"shared_negatives": True, "z_momentum": 0.9, "proximal": 3.0}),
         (2, {"name": "infonce"}),
+        (2, {"on_cpu": False}),
         (1, {"name": "softmax"}),
         (1, {"name": "parametric"}),
         (2, {"name": "infonce", "shared_negatives": True, "bank_weight": 0.5, "batch_weight": 1.0}),
@@ -70,6 +71,10 @@ def formula(features, drawn, log_z, o):
 )
 def test_loss_gradient_and_bank_match_the_formula(views, options, monkeypatch):
     monkeypatch.setattr(bank, "_CHUNK", 20)  # So that a shard is several chunks, which overlap.
+    monkeypatch.setattr(bank, "_GATHERED", 4 * B * D)  # Four strata at a time, and a rest.
+    options = dict(options)
+    on_cpu = options.pop("on_cpu", True)
+    monkeypatch.setattr(devices, "on_cpu", lambda: on_cpu)
     o, features = PLAIN | options, np.float64(FEATURES[:views])
     drawn, log_z = draws(o["shared_negatives"]), 9.0
     more = {"classifier": CLASSIFIER} if o["name"] == "parametric" else None

@@ -1,6 +1,8 @@
+import io
 import json
 import sys
 
+import fsspec
 import pytest
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
@@ -9,7 +11,9 @@ from tensorboardX.record_writer import RecordWriter
 from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
 
 import instdisc_jax
+from instdisc_jax.data import tfrecord
 from instdisc_jax.data.sources import open_source
+from instdisc_jax.errors import RunError
 
 
 def prepare(data_dir, dataset, form):
@@ -56,6 +60,38 @@ def test_both_forms_give_the_images_of_the_folder_without_tensorflow(
     assert (run.bank == instdisc_jax.load(trained).bank).all()
     assert cli("eval", "runs/auto-tints", "--json").json["count"] == 31
     assert "tensorflow" not in sys.modules
+
+
+def test_a_tfrecord_is_not_opened_for_each_image_nor_read_whole_for_labels(
+    tmp_path, pictures, monkeypatch
+):
+    original, opened, lengths = open_source(pictures), [], []
+    split = open_source(prepare(tmp_path, original, "tfrecord")).train
+
+    class Counted(io.FileIO):
+        def __init__(self, path):
+            opened.append(path)
+            super().__init__(path)
+
+        def read(self, count):
+            lengths.append(count)
+            return super().read(count)
+
+    monkeypatch.setattr(tfrecord._Shard, "_open", lambda shard: Counted(shard.path))
+    local = type(fsspec.filesystem("file"))
+    monkeypatch.setattr(local, "open", lambda _, path, *a, **k: Counted(path))
+    assert [split.label(row) for row in range(43)] == original.train.labels().tolist()
+    assert sum(lengths) < 50 * 43
+    assert all(split.read(row) == original.train.read(row) for row in range(43))
+    assert len(opened) == 3 * 2  # For offsets, labels and images, of two files.
+
+
+def test_a_record_without_its_label_is_named(tmp_path, pictures):
+    folder = prepare(tmp_path, open_source(pictures), "tfrecord")
+    shard = folder / "tints-train.tfrecord-00000-of-00002"
+    shard.write_bytes(shard.read_bytes().replace(b"label", b"other"))
+    with pytest.raises(RunError, match="record 3 of .* it has no label"):
+        open_source(folder).train.label(3)
 
 
 def test_missing_imagenet_gets_a_message_on_how_to_prepare_it(cli, tmp_path):

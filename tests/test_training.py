@@ -100,6 +100,16 @@ def test_a_run_holds_its_record(trained):
     assert b"bank_knn_top1" in next((trained / "tensorboard").glob("events.*")).read_bytes()
 
 
+def test_a_large_folder_is_embedded_by_the_first_command_that_needs_it(
+    cli, pictures, trained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(loop, "_MOST_EMBEDDED", 43 + 31 - 1)
+    cli("train", pictures, "--workdir=run", *flags())
+    assert (trained / "embeddings.npz").exists() and not (tmp_path / "run/embeddings.npz").exists()
+    cli("search", "run", "train/red/0.png")
+    assert (tmp_path / "run/embeddings.npz").exists()
+
+
 def test_fewer_images_than_the_batch_the_negatives_and_k(cli, tmp_path):
     for name in "train/a/0", "train/b/1", "train/b/2", "val/a/3":
         write(tmp_path / f"few/{name}.png", scene(int(name[-1])))
@@ -192,7 +202,8 @@ def test_automatic_choices_are_complete_and_valid(monkeypatch, on_cpu, count, si
     monkeypatch.setattr(automatic.devices, "on_cpu", lambda: on_cpu)
     config = automatic.resolve(instdisc_jax.preset("auto"), count, side)
     validate(config)
-    assert AUTO not in flatten(config).values() and config.train.batch_size % 4 == 0
+    assert [key for key, value in flatten(config).items() if value == AUTO] == ["data.processes"]
+    assert config.train.batch_size % 4 == 0
 
 
 def test_the_papers_presets_have_the_papers_settings():

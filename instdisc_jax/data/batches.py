@@ -1,29 +1,23 @@
 """Training batches on the devices. The host only decodes, crops and resizes."""
 
 import contextlib
-import functools
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Bool, Int, UInt8
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.data import crops, loading, order
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
+from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import RunError
 
 RESIDENT_BYTES = 2**30  # A data set up to this size lives on each device.
 _WINDOW = 2048  # Training stops if most of so many images in a row are unreadable.
-
-HostBatch = tuple[Int[np.ndarray, "n"], loading.Loaded]
 
 
 class Batches:
@@ -31,6 +25,7 @@ class Batches:
 
     def __init__(self, split: Split, config: ConfigDict, channels: int):
         self._split, self._config = split, config
+        self._workers = Workers(config.data.workers, config.data.processes)
         side = config.data.stored_size or config.data.image_size
         self._shape = (1 if config.data.stored_size else config.augment.views, side, side, channels)
         fits = len(split) * np.prod(self._shape) <= RESIDENT_BYTES
@@ -39,29 +34,31 @@ class Batches:
             self._load_everything()
 
     def _load_everything(self) -> None:
-        split, side = self._split, self._shape[1]
-        rows, workers = range(len(split)), self._config.data.workers
-        parts = loading.in_order(
-            split, rows, lambda photo, _: crops.centre(photo, side), self._shape, len(rows), workers
+        split, side, shape = self._split, self._shape[1], (len(self._split), *self._shape)
+        (loaded,) = loading.in_order(
+            split, range(len(split)), lambda x, _: crops.centre(x, side), shape, self._workers
         )
-        (loaded,) = parts
         loading.require_most(split, loaded.valid)
         self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
+
+    def _rows(self, step: int) -> tuple[Int[np.ndarray, "n"], Bool[np.ndarray, "n"]]:
+        size = self._config.train.batch_size
+        index, first_time = order.batch_at(step, len(self._split), size, self._config.seed)
+        return devices.take_share(index), devices.take_share(first_time)
 
     def between(self, start: int, stop: int) -> Generator[Any, None, None]:
         """The batches of these steps, as mapped arrays."""
         if self.resident:
-            size, seed = self._config.train.batch_size, self._config.seed
-            for step in range(start, stop):
-                index, valid = order.batch_at(step, len(self._split), size, seed)
+            for index, valid in map(self._rows, range(start, stop)):
                 batch = devices.split({"index": index, "valid": valid & self._readable[index]})
                 yield batch | {"images": self._table}
             return
         tried, failed, failures = 0, 0, dict[int, str]()
         with contextlib.closing(self.on_host(start, stop)) as batches:
-            for index, loaded in batches:
-                self._split.note(loaded.failures)
-                tried += loaded.valid.sum() + len(loaded.failures)
+            for step, loaded in enumerate(batches, start):
+                index, valid = self._rows(step)
+                valid = valid & loaded.valid
+                tried += valid.sum() + len(loaded.failures)
                 failed += len(loaded.failures)
                 failures |= loaded.failures
                 if tried >= min(_WINDOW, len(self._split)):
@@ -69,58 +66,26 @@ class Batches:
                         tried = min(tried, len(self._split))
                         raise RunError(loading.most_failed(self._split, failures, tried))
                     tried, failed, failures = 0, 0, {}
-                yield devices.split(
-                    {"images": loaded.pixels, "index": index, "valid": loaded.valid}
-                )
+                yield devices.split({"images": _filled(loaded), "index": index, "valid": valid})
 
-    def on_host(self, start: int, stop: int) -> Any:
-        """An iterator of HostBatch, to be closed after use. Each thread takes whole batches."""
-        import grain
+    def on_host(self, start: int, stop: int) -> Generator[loading.Loaded, None, None]:
+        config, count, (views, side, *_) = self._config, len(self._split), self._shape
+        size, seed, min_area = config.train.batch_size, config.seed, config.augment.min_area
+        share, cropped_later = devices.host_share(size), config.data.stored_size
 
-        config = self._config
-        load = functools.partial(
-            _load,
-            self._split,
-            shape=self._shape,
-            batch_size=config.train.batch_size,
-            share=devices.host_share(config.train.batch_size),
-            seed=config.seed,
-            min_area=None if config.data.stored_size else config.augment.min_area,
-        )
-        processes = config.data.processes
-        threads = max(loading.thread_count(config.data.workers) // max(processes, 1), 1)
-        steps = grain.MapDataset.range(start, stop).map(load)
-        batches = steps.to_iter_dataset(
-            grain.ReadOptions(threads, prefetch_buffer_size=threads + 1)
-        )
-        if processes:
-            options = grain.MultiprocessingOptions(num_workers=processes)
-            batches = batches.mp_prefetch(options, worker_init_fn=_follow_parent)
-        return iter(batches)
+        def plan(step: int) -> tuple[list[int], loading.Prepare]:
+            """Runs in the workers, which have no devices to ask."""
+            draws = np.random.default_rng((seed, step)).random((size, views, crops.DRAWS))[share]
 
+            def prepare(photo: Photo, place: int) -> Any:
+                if cropped_later:
+                    return crops.centre(photo, side)
+                return crops.random_crops(photo, side, min_area, draws[place])
 
-def _load(
-    split: Split,
-    step: int,
-    *,
-    shape: tuple[int, int, int, int],
-    batch_size: int,
-    share: range,
-    seed: int,
-    min_area: float | None,
-) -> HostBatch:
-    views, side = shape[:2]
-    index, first_time = (x[share] for x in order.batch_at(step, len(split), batch_size, seed))
-    draws = np.random.default_rng((seed, step)).random((batch_size, views, crops.DRAWS))[share]
+            return order.batch_at(step, count, size, seed)[0][share].tolist(), prepare
 
-    def prepare(photo: Photo, place: int) -> Any:
-        if min_area is None:
-            return crops.centre(photo, side)
-        return crops.random_crops(photo, side, min_area, draws[place])
-
-    loaded = loading.load(split, index.tolist(), prepare, shape)
-    valid = loaded.valid & first_time
-    return index, loading.Loaded(_filled(loaded), valid, loaded.failures)
+        shape = (len(share), *self._shape)
+        return loading.batches(self._split, plan, range(start, stop), shape, self._workers)
 
 
 def _filled(loaded: loading.Loaded) -> UInt8[np.ndarray, "n V S S C"]:
@@ -129,17 +94,3 @@ def _filled(loaded: loading.Loaded) -> UInt8[np.ndarray, "n V S S C"]:
     if len(good):
         loaded.pixels[bad] = loaded.pixels[np.resize(good, len(bad))]
     return loaded.pixels
-
-
-def _follow_parent(*_: int) -> None:
-    """A worker process leaves signals to the trainer, and ends with it even after SIGKILL."""
-
-    def watch(wait: Callable[[], None]) -> None:
-        wait()
-        os._exit(0)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    threading.Thread(target=watch, args=(parent.join,), daemon=True).start()

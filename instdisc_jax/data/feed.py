@@ -4,7 +4,7 @@ import collections
 import contextlib
 import time
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ class Feed(contextlib.AbstractContextManager["Feed"]):
     def __init__(self, batches: Generator[Any, None, None]):
         self._batches, self._pool = batches, ThreadPoolExecutor(1)
         self._coming = collections.deque(self._fetch() for _ in range(_DEPTH))
-        self._running: collections.deque[jax.Array] = collections.deque()
+        self._running: collections.deque[Any] = collections.deque()
         self.idle_seconds = 0.0
 
     def _fetch(self) -> Any:
@@ -24,11 +24,11 @@ class Feed(contextlib.AbstractContextManager["Feed"]):
 
     def next(self) -> Any:
         future = self._coming.popleft()
-        if not future.done():  # Waiting costs nothing until the devices have run out of work.
-            jax.block_until_ready(list(self._running))
-            start = time.perf_counter()
-            future.exception()
-            self.idle_seconds += time.perf_counter() - start
+        while not future.done():
+            # Waiting for the devices instead would let their queue run empty.
+            idle, start = all(x.is_ready() for x in self._running), time.perf_counter()
+            wait([future], None if idle else 0.001)
+            self.idle_seconds += idle * (time.perf_counter() - start)
         self._coming.append(self._fetch())
         return future.result()
 

@@ -1,17 +1,23 @@
 """Reads many images into an array, and keeps going past those that cannot be read."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, UInt8
 
+from instdisc_jax.data import workers
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
+from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
 
+_PIECE = 32  # Images that a thread takes at a time, at most.
+
+# From a photo and its place in the batch.
 Prepare = Callable[[Photo, int], UInt8[np.ndarray, "..."] | list[UInt8[np.ndarray, "..."]]]
 
 
@@ -21,48 +27,60 @@ class Loaded(NamedTuple):
     failures: dict[int, str]  # Reasons, by row.
 
 
-def thread_count(wanted: int = 0) -> int:
-    affinity = getattr(os, "sched_getaffinity", None)  # macOS has none.
-    return wanted or (len(affinity(0)) if affinity else os.cpu_count() or 1)
-
-
 def reason(error: OSError) -> str:
     return error.strerror or str(error)
 
 
-def load(split: Split, rows: Sequence[int], prepare: Prepare, shape: tuple[int, ...]) -> Loaded:
-    """`prepare` takes a photo and its place in `rows`. Rows past the end are padding."""
+def _load(
+    split: Split, rows: Sequence[int], prepare: Prepare, shape: tuple[int, ...], first: int = 0
+) -> Loaded:
+    """Rows past the end are padding."""
     loaded = Loaded(np.zeros((len(rows), *shape), np.uint8), np.zeros(len(rows), bool), {})
     for place, row in enumerate(rows):
         try:
             if row < len(split):
-                loaded.pixels[place] = prepare(Photo(split.read(row)), place)
+                loaded.pixels[place] = prepare(Photo(split.read(row)), first + place)
                 loaded.valid[place] = True
         except OSError as error:
             loaded.failures[row] = reason(error)
     return loaded
 
 
-def in_order(
+def batches(
     split: Split,
-    rows: Sequence[int],
-    prepare: Prepare,
+    plan: Callable[[int], tuple[Sequence[int], Prepare]],
+    numbers: range,
     shape: tuple[int, ...],
-    batch_size: int,
-    workers: int = 0,
-) -> Iterator[Loaded]:
-    """Batches of `rows`, each decoded on all threads. Unreadable images are named."""
-    workers = thread_count(workers)
-    with ThreadPoolExecutor(workers) as pool:
-        for start in range(0, len(rows), batch_size):
-            batch = rows[start : start + batch_size]
-            size = -(-len(batch) // (2 * workers))
-            pieces = [batch[i : i + size] for i in range(0, len(batch), size)]
-            parts = list(pool.map(lambda piece: load(split, piece, prepare, shape), pieces))
+    using: Workers,
+) -> Generator[Loaded, None, None]:
+    """A batch of up to `shape` for each number, by its `plan`. Unreadable images are named.
+
+    Workers take pieces of batches, so that what they hold does not grow with the batch.
+    """
+    threads, processes = using.sized(len(numbers) * shape[0])
+    fitting = workers.BUFFER_BYTES // workers.most_held(threads, processes) // math.prod(shape[1:])
+    size = max(min(_PIECE, fitting), 1)
+    each = -(-shape[0] // size)
+
+    def piece(count: int) -> Loaded:
+        (rows, prepare), first = plan(numbers[count // each]), count % each * size
+        return _load(split, rows[first : first + size], prepare, shape[1:], first)
+
+    pieces = workers.results(piece, each * len(numbers), threads, processes)
+    with contextlib.closing(pieces):
+        while parts := list(itertools.islice(pieces, each)):
             failures = {row: why for part in parts for row, why in part.failures.items()}
             split.note(failures)
             pixels, valid = (np.concatenate([part[i] for part in parts]) for i in (0, 1))
             yield Loaded(pixels, valid, failures)
+
+
+def in_order(
+    split: Split, rows: Sequence[int], prepare: Prepare, shape: tuple[int, ...], using: Workers
+) -> Generator[Loaded, None, None]:
+    """`rows` in batches of `shape`. The last may be shorter."""
+    starts = range(0, len(rows), shape[0])
+    return batches(split, lambda n: (rows[n : n + shape[0]], prepare), starts, shape, using)
 
 
 def most_failed(split: Split, failures: dict[int, str], tried: int) -> str:
@@ -95,7 +113,7 @@ def survey(split: Split, count: int = 32) -> Survey:
         found.append((min(photo.height, photo.width), photo.pixels(8).shape[2]))
         return np.zeros(0, np.uint8)
 
-    failures = load(split, rows, measure, (0,)).failures
+    failures = _load(split, rows, measure, (0,)).failures
     # A sample needs a wider margin. Training notices the cases in between.
     if len(failures) > len(rows) * (0.5 if len(rows) == len(split) else 0.8):
         raise InputError(most_failed(split, failures, len(rows)))

@@ -1,11 +1,9 @@
 """Prepared TFDS data sets, in ArrayRecord or TFRecord form, without TensorFlow or the network."""
 
-import bisect
-import itertools
+import functools
 import os
 import resource
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Numbered, Split
+from instdisc_jax.data.tfrecord import TFRecords
 from instdisc_jax.errors import InputError, RunError
 
 _UNKNOWN = -2
@@ -66,57 +65,38 @@ def _split(
     files, features = builder.info.splits[name].file_instructions, builder.info.features
     if files and not epath.Path(files[-1].filename).exists():
         raise InputError(f"{files[-1].filename} is missing; prepare the data set again.")
-    records: Sequence[bytes] | _TFRecords
-    if builder.info.file_format.value == "tfrecord":
-        records = _TFRecords(files)
-    else:
-        # It keeps every file open, and ImageNet has more than the usual limit of 1,024.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 8192)), hard))
-        records = builder.as_data_source(name, deserialize_method="raw_bytes").data_source
+    # Every file is kept open, and ImageNet has more than the usual limit of 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 8192)), hard))
     # TFDS's own decoder mangles CMYK and palette images.
     decoders = {image: tfds.decode.SkipDecoding()}
+
+    def example(row: int) -> dict[str, Any]:
+        return features.deserialize_example_np(records[row], decoders=decoders)
+
+    if builder.info.file_format.value == "tfrecord":
+        records: Any = TFRecords({file.filename: file.examples_in_shard for file in files})
+        find_label = functools.partial(records.integer, label)
+    else:  # Its records are compressed, and so can only be read whole.
+        records = builder.as_data_source(name, deserialize_method="raw_bytes").data_source
+        find_label = functools.partial(lambda key, row: example(row)[key], label)
     labels = np.full(len(records), _UNKNOWN if label else -1, np.int32)
 
-    def read(row: int) -> bytes:
+    def explained(find: Callable[[int], Any], row: int) -> Any:
         try:
-            example = features.deserialize_example_np(records[row], decoders=decoders)
+            return find(row)
         except Exception as error:  # A shard holds thousands of images, so it is not skipped.
             raise RunError(f"Cannot read record {row} of {builder.data_dir}: {error}") from error
+
+    def read(row: int) -> bytes:
+        found = explained(example, row)
         if label:
-            labels[row] = example[label]
-        return bytes(example[image])
+            labels[row] = found[label]
+        return bytes(found[image])
 
     def label_of(row: int) -> int:
         if labels[row] == _UNKNOWN:
-            read(row)
+            labels[row] = explained(find_label, row)
         return int(labels[row])
 
     return Split(Numbered(f"{name}/", len(records)), read, label_of, unreadable=unreadable)
-
-
-class _TFRecords:
-    """Random access to TFRecord files. Each is indexed when it is first read."""
-
-    def __init__(self, files: Sequence[Any]):
-        self._files = files
-        self._starts = [0, *itertools.accumulate(f.examples_in_shard for f in files)]
-        self._offsets: dict[int, np.ndarray] = {}
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def __getitem__(self, row: int) -> bytes:
-        # A record is its length in 8 bytes, a checksum in 4, its content, and a checksum in 4.
-        number = bisect.bisect_right(self._starts, row) - 1
-        file: Any
-        with epath.Path(self._files[number].filename).open("rb") as file:
-            if number not in self._offsets:
-                offsets = [0]
-                for _ in range(self._files[number].examples_in_shard):
-                    file.seek(offsets[-1])
-                    offsets.append(offsets[-1] + 16 + struct.unpack("<Q", file.read(8))[0])
-                self._offsets[number] = np.array(offsets)
-            start, end = self._offsets[number][row - self._starts[number] :][:2].tolist()
-            file.seek(start + 12)
-            return file.read(end - start - 16)

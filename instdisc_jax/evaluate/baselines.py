@@ -5,6 +5,7 @@ import numpy as np
 from instdisc_jax import devices
 from instdisc_jax.data import crops, loading
 from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.data.workers import Workers
 from instdisc_jax.embedding import Embedder
 from instdisc_jax.evaluate import knn, labelled, results
 from instdisc_jax.models import encoder
@@ -16,8 +17,8 @@ _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
 
 def pixels(split: Split, side: int) -> labelled.Examples:
     side, rows = min(side, _MOST_SIDE), devices.host_share(len(split))
-    shape = (side, side, loading.survey(split).channels)
-    (loaded,) = loading.in_order(split, rows, lambda x, _: crops.centre(x, side), shape, len(rows))
+    shape = (len(rows), side, side, loading.survey(split).channels)
+    (loaded,) = loading.in_order(split, rows, lambda x, _: crops.centre(x, side), shape, Workers())
     return labelled.Examples(loaded.pixels.reshape(len(rows), -1), labelled.all_labels(split))
 
 

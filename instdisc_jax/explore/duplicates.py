@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 from scipy.sparse import coo_array, csgraph
 
-from instdisc_jax.data.loading import thread_count
+from instdisc_jax.data.workers import cores
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate.neighbors import nearest
 from instdisc_jax.gallery import Gallery
@@ -81,7 +81,7 @@ def groups(gallery: Gallery, threshold: float = THRESHOLD) -> list[list[int]]:
         values = np.array([likeness(sketches[a], sketches[b]) for a, b in some.tolist()])
         return some[values >= threshold]
 
-    with ThreadPoolExecutor(thread_count()) as pool:
+    with ThreadPoolExecutor(cores()) as pool:
         turns = np.array_split(pairs, len(pairs) // _PAIRS + 1)
         links = np.concatenate(list(pool.map(confirmed, turns)))
     graph = coo_array((np.ones(len(links)), links.T), shape=(len(sketches),) * 2)

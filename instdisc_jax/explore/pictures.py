@@ -17,6 +17,7 @@ from instdisc_jax.config import updated
 from instdisc_jax.data import crops, loading
 from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.split import Split
+from instdisc_jax.data.workers import Workers
 from instdisc_jax.gallery import Gallery
 
 _SIDE = 112
@@ -34,8 +35,9 @@ def thumbnails(gallery: Gallery, rows: list[int]) -> list[str]:
     if gallery.pictures is None:
         return [data_url(gallery.sketches[row][..., None]) for row in rows]
     side = min(2 * loading.survey(gallery.pictures).short_side, _SIDE)
+    shape = (256, side, side, 3)
     batches = loading.in_order(
-        gallery.pictures, rows, lambda photo, _: crops.centre(photo, side), (side, side, 3), 256
+        gallery.pictures, rows, lambda photo, _: crops.centre(photo, side), shape, Workers()
     )
     return [data_url(pixels) for loaded in batches for pixels in loaded.pixels]
 

@@ -21,6 +21,7 @@ Rows = TypeVar("Rows", Array, np.ndarray)
 
 NEVER = -1e9  # The score of what must not count. Unlike -inf, it keeps gradients finite.
 _CHUNK = 16_384  # Rows handled at a time, so that temporary memory does not grow with the bank.
+_GATHERED = 2**23  # Numbers of the drawn rows that an accelerator holds at a time.
 
 # TPUs multiply float32 in bfloat16 unless asked not to.
 dot = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
@@ -147,8 +148,9 @@ def score_per_image(
     def score(stratum: Int[Array, "B"]) -> Float[Array, "V B"]:
         return dot("vbd,bd->vb", features, _take(shard, stratum))
 
-    # One stratum's rows lie together, which suits a CPU's cache; an accelerator takes all at once.
-    scores = lax.map(score, local.T) if devices.on_cpu() else jax.vmap(score)(local.T)
+    # One stratum's rows lie together, which suits a CPU's cache; an accelerator needs more at once.
+    together = None if devices.on_cpu() else max(_GATHERED // features[0].size, 1)
+    scores = lax.map(score, local.T, batch_size=together)
     scores = jnp.where(here, jnp.moveaxis(scores, 0, -1), 0)
     everything = jnp.zeros((*scores.shape[:2], num_negatives))
     return devices.total_share(lax.dynamic_update_slice(everything, scores, (0, 0, first)), axis=1)

@@ -202,7 +202,9 @@ def _winograd_backward(saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kern
         return _collect(spread @ weights.mT, x, m), _outer_sum(_spread(a, x, m), spread)
 
     dx, dw = _in_chunks(backward, _tile_floats(x, kernel, m), weights, dy, x)
-    return dx, _both_sides(turned.T, dw.reshape(len(g), len(g), *dw.shape[1:])).reshape(kernel.shape)
+    return dx, _both_sides(turned.T, dw.reshape(len(g), len(g), *dw.shape[1:])).reshape(
+        kernel.shape
+    )
 
 
 _winograd.defvjp(lambda x, kernel: (_winograd(x, kernel), (x, kernel)), _winograd_backward)

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from instdisc_jax import devices
 from instdisc_jax.config import AUTO, flatten, updated
 from instdisc_jax.data import crops
-from instdisc_jax.data.loading import thread_count
+from instdisc_jax.data.workers import cores
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def _sizes(num_instances: int, short_side: int) -> tuple[int, str]:
 def _epochs(config: ConfigDict, num_instances: int) -> int:
     name, budget = config.model.name, _ACCELERATOR_BUDGET * jax.device_count()
     if devices.on_cpu():  # XLA gains little from more cores than these.
-        budget = _CORE_BUDGET * min(thread_count(), 8)
+        budget = _CORE_BUDGET * min(cores(), 8)
     cost = _COST[name] * (16 if name.startswith("resnet") and config.model.stem == "small" else 1)
     cost *= num_instances * config.augment.views * config.data.image_size**2
     return min(max(round(budget / cost), _EPOCHS[0]), _EPOCHS[1])
@@ -66,6 +66,7 @@ def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDi
 def announce(given: ConfigDict, config: ConfigDict) -> None:
     chosen = {key: config[key] for key, value in flatten(given).items() if value == AUTO}
     chosen.pop("data.stored_size", None)
+    chosen.pop("data.processes", None)  # Chosen on each machine anew.
     if not config.model.name.startswith("resnet"):
         chosen.pop("model.stem", None)
     if chosen:

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _MOST_SKIPPED = 10  # Steps in a row that are not finite.
 _PROFILED_STEPS = 5
+_MOST_EMBEDDED = 100_000  # Pictures. More are left to the first command that needs them.
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> None:
@@ -57,7 +58,8 @@ def train_on(dataset: Dataset, config: ConfigDict, path: epath.Path) -> None:
         if max(step, stop) < last:
             log.info("%s is saved at step %d of %d.", path, max(step, stop), last)
             return
-        if dataset.folder and jax.process_count() == 1:
+        few = sum(map(len, dataset.splits.values())) <= _MOST_EMBEDDED
+        if dataset.folder and few and jax.process_count() == 1:
             gallery.refresh(load(path), dataset)
         log.info("%s has finished its %d steps.", path, last)
     if config.eval.baselines:

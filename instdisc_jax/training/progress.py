@@ -107,7 +107,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             warnings["starved"] = (
                 f"The devices spend {values['data_wait']:.0%} of their time waiting for data. "
                 "For large photos set --config.data.cache_dir; on a slow disk or bucket raise "
-                "--config.data.workers; with over 16 cores set --config.data.processes."
+                "--config.data.workers."
             )
         return warnings
 

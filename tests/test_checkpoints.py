@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def test_a_second_trainer_is_refused_and_sigterm_saves(cli, pictures, tmp_path):
     process = spawn(*command)
     try:
         wait_until(lambda: logged_steps(tmp_path / "run"), process)
+        tunables = psutil.Process(process.pid).environ().get("GLIBC_TUNABLES", "")
+        assert tunables.startswith("glibc.") or sys.platform != "linux"
         assert "in use by another trainer" in cli(*command, status=2).err
     finally:
         process.terminate()

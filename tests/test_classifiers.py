@@ -112,9 +112,9 @@ def test_the_features_are_never_copied_or_widened():
     shards = labelled.Examples(values, labels).mapped()
     data = solver.Data(shards, devices.split(labels), centre, gain)
     programs = [
-        solver.standardise.lower(data),
-        solver._solver("svm", 10).lower(data, penalties),
-        solver._best_five.lower(data, weights),
+        solver.standardise.compile(data),
+        solver._solver("svm", 10).compile(data, penalties),
+        solver._best_five.compile(data, weights),
     ]
     for program in programs:
-        assert program.compile().memory_analysis().temp_size_in_bytes < 50_000 * 256
+        assert program.memory_analysis().temp_size_in_bytes < 50_000 * 256

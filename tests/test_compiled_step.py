@@ -40,7 +40,7 @@ def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
     config = small(CHEAP | {"model.dim": 128, "loss.negatives": 4096} | changes)
     memory, traffic = [], []
     for rows in 128_000, 1_281_167:
-        compiled = recipe.build_step(config, rows, False).lower(*arguments(config, rows)).compile()
+        compiled = recipe.build_step(config, rows, False).compile(*arguments(config, rows))
         memory.append(compiled.memory_analysis().temp_size_in_bytes)
         collectives = r"= (.*) (?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-\w+)\("
         shapes = re.findall(r"\[([\d,]*)\]", " ".join(re.findall(collectives, compiled.as_text())))
@@ -59,13 +59,46 @@ def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
     assert len(np.unique(rows, axis=0)) == 204
 
 
+def test_the_state_is_donated():
+    config = small(CHEAP)
+    compiled = recipe.build_step(config, 128_000, False).compile(*arguments(config, 128_000))
+    assert compiled.memory_analysis().alias_size_in_bytes > 128_000 * 32  # A device's rows.
+
+
+def test_an_accelerator_never_holds_all_the_rows_that_a_batch_draws(accelerator):
+    changes = {"model.dim": 128, "loss.negatives": 4096, "train.batch_size": 256}
+    config = small(CHEAP | changes | {"loss.shared_negatives": False, "augment.views": 1})
+    config.loss.batch_weight = 0.0
+    compiled = recipe.build_step(config, 1_281_167, False).compile(*arguments(config, 1_281_167))
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.6 * 1024 * 256 * 128 * 4
+
+
+def lowered_for_a_tpu(config, rows, operation):
+    step = jax.jit(recipe.build_step(config, rows, False).function)
+    exported = jax.export.export(step, platforms=["tpu"])(*arguments(config, rows))
+    assert exported.platforms == ("tpu",) and exported.nr_devices == 4
+    return [line for line in exported.mlir_module().splitlines() if operation in line]
+
+
 @pytest.mark.parametrize("name", ["imagenet", "cifar10_best"])
-def test_the_step_lowers_for_a_tpu_in_bfloat16(name, monkeypatch):
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
     config = instdisc_jax.preset(name)
     config = updated(config, {"data.stored_size": 0 if name == "imagenet" else 32})
-    step = jax.jit(recipe.build_step(config, 1_281_167, False))
-    exported = jax.export.export(step, platforms=["tpu"])(*arguments(config, 1_281_167))
-    assert exported.platforms == ("tpu",) and exported.nr_devices == 4
-    convolutions = [line for line in exported.mlir_module().splitlines() if ".convolution" in line]
+    convolutions = lowered_for_a_tpu(config, 1_281_167, ".convolution")
     assert convolutions and all("bf16" in line and "f32" not in line for line in convolutions)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"loss.relatives": 2},
+        {"loss.name": "nce", "loss.shared_negatives": False},
+        {"loss.name": "softmax"},
+        {"loss.name": "parametric"},
+    ],
+    ids=str,
+)
+def test_every_score_asks_for_full_float32(changes, accelerator):
+    products = lowered_for_a_tpu(small(CHEAP | changes), 1000, ".dot_general")
+    scores = [line for line in products if "bf16" not in line]
+    assert scores and all("[HIGHEST, HIGHEST]" in line for line in scores)

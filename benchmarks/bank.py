@@ -38,8 +38,8 @@ def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float
     state: Any = recipe.initial_state(config, rows) | weights
     draws = [np.int32(rng.choice(rows, BATCH, replace=False)) for _ in range(40 if shared else 5)]
     batches = [devices.split({"index": index, "valid": np.ones(BATCH, bool)}) for index in draws]
-    mapped = devices.pmap(step, donate=(0,))
-    memory = mapped.lower(state, batches[0]).compile().memory_analysis().temp_size_in_bytes
+    mapped: Any = devices.pmap(step, donate=(0,))
+    memory = mapped.compile(state, batches[0]).memory_analysis().temp_size_in_bytes
 
     def work() -> None:
         nonlocal state

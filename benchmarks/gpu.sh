@@ -1,22 +1,99 @@
 #!/usr/bin/env bash
-# Every figure that needs a GPU, on one card. Needs pip install ".[cuda,full,test]".
+# Every figure that needs a GPU, on one card. Run it in a clone, after pip install ".[cuda,full,test]".
 #
-#   benchmarks/gpu.sh CIFAR10_FOLDER PHOTO_FOLDER [--config.KEY=VALUE ...]
+#   benchmarks/gpu.sh [--rehearse] [--only=PIECE,...] CIFAR10_FOLDER PHOTO_FOLDER [--config.KEY=VALUE ...]
 #
 # CIFAR10_FOLDER has train/CLASS/ and test/CLASS/; PHOTO_FOLDER has thousands of JPEG photos.
-# The runs are kept in runs/gpu/, and go on if this is started again.
+# Each piece appends its figures to runs/gpu/results.txt, and is passed over from then on.
+# With --only, a piece is stopped within 9 minutes, with exit status 75; the same command goes on.
+# --rehearse runs the pieces at toy sizes on a few of the files, on any machine, into runs/rehearsal.
 set -euo pipefail
-cifar=${1:?give the folder of CIFAR-10} photos=${2:?give a folder of photos}
-shift 2
 
-python -m benchmarks.step cifar
-python -m benchmarks.step imagenet --rows=100000000 --photos="$photos"
-
-for preset in cifar10_fast cifar10_best cifar10; do
-  time instdisc train "$cifar" --config=$preset --workdir=runs/gpu/$preset "$@"
-  instdisc eval runs/gpu/$preset --k=200
-  instdisc eval runs/gpu/$preset --k=200 --layer=pooled
+all=(smoke resnet50 cifar10_fast cifar10 cifar10_best resnet18 compact photos rows classifiers presets)
+pieces=("${all[@]}") limit=0 rehearse=false out=runs/gpu python=${PYTHON:-python}
+while [[ ${1:-} == --* ]]; do
+  case $1 in
+    --rehearse) rehearse=true out=runs/rehearsal ;;
+    --only=*) IFS=, read -ra pieces <<<"${1#*=}" && limit=${PIECE_SECONDS:-510} ;;
+    *) echo "error: $1 is neither --rehearse nor --only=PIECE." >&2 && exit 2 ;;
+  esac
+  shift
 done
-instdisc eval runs/gpu/cifar10 --protocol=svm
-instdisc eval runs/gpu/cifar10 --protocol=linear
-instdisc report runs/gpu/cifar10 # The kNN curve and images/s.
+for piece in "${pieces[@]}"; do
+  [[ " ${all[*]} " == *" $piece "* ]] || { echo "error: no piece $piece; try ${all[*]}." >&2 && exit 2; }
+done
+[[ -d ${1:-} && -d ${2:-} ]] || { echo "error: give the folders of CIFAR-10 and of photos." >&2 && exit 2; }
+cifar=$1 photos=$2 main=$(dirname "$0")/../main.py
+shift 2
+keys=("$@") sizes=() rows=100000000 batch=32
+mkdir -p $out
+
+few() { # Copies two files of each folder in $1 to $2.
+  mkdir -p "$2"
+  (cd "$1" && find -L . -type f) | awk -F/ '{ file = $0; $NF = "" } seen[$0]++ < 2 { print file }' |
+    tar -C "$1" -chT - | tar -C "$2" -x
+}
+if $rehearse; then
+  few "$cifar" $out/data/cifar && cifar=$out/data/cifar
+  few "$photos" $out/data/photos && photos=$out/data/photos
+  keys+=(--config.train.batch_size=8 --config.train.stop_after_steps=2)
+  sizes=(--batch=2 --steps=1 --rounds=1 --eager) rows=2000000 batch=2
+fi
+
+run() { # Python, within what is left of the piece's time. Ctrl-C reaches it only through the trap.
+  local left=$((began + limit - SECONDS))
+  timeout --preserve-status $((limit ? (left > 0 ? left : 1) : 0)) "$python" "$@" &
+  trap 'kill $!; wait $!; exit 75' INT TERM
+  wait $!
+}
+
+step() { run -m benchmarks.step "$@" "${sizes[@]}"; }
+
+train() {
+  local start=$SECONDS status=0
+  run "$main" train "$cifar" --config="$1" --workdir="$out/$1" "${keys[@]}" || status=$?
+  echo $((SECONDS - start)) >>"$out/$1.seconds"
+  ((status == 0)) || return $status
+  awk '{ sum += $1 } END { print "Trained in " sum " s; starts, each compiling: " NR }' "$out/$1.seconds"
+  run "$main" eval "$out/$1" --k=200
+  run "$main" eval "$out/$1" --k=200 --layer=pooled
+}
+
+measure() {
+  case $1 in
+    smoke)
+      run -c "import jax; print('JAX', jax.__version__, 'on', jax.devices()[0].device_kind)
+assert jax.default_backend() != 'cpu' or '$rehearse' == 'true', 'JAX finds no accelerator'"
+      run "$main" train demo --workdir=$out/demo "${keys[@]}"
+      ;;
+    resnet50) step imagenet ;;
+    resnet18) step cifar ;;
+    compact) step compact ;;
+    photos) step imagenet --no-peers --photos="$photos" ;;
+    rows) step imagenet --no-peers --rows=$rows ;;
+    cifar10*) train "$1" ;;
+    classifiers) # Of the cifar10 piece's run. The report has its kNN curve and images/s.
+      run "$main" eval $out/cifar10 --protocol=svm
+      run "$main" eval $out/cifar10 --protocol=linear
+      run "$main" report $out/cifar10
+      ;;
+    presets)
+      for file in "$(dirname "$main")"/configs/[!_]*.py; do
+        preset=$(basename "$file" .py)
+        run "$main" train "$photos" --config="$preset" --workdir="$out/presets/$preset" \
+          --config.train.batch_size=$batch --config.train.stop_after_steps=2
+        echo "$preset took two steps"
+      done
+      ;;
+  esac
+}
+
+for piece in "${pieces[@]}"; do
+  grep -qsx "$piece: done" $out/results.txt && continue
+  began=$SECONDS
+  trap '(($? == 75 || $? == 143)) && echo "$piece is unfinished; run this again." >&2 && exit 75' EXIT
+  measure "$piece" >$out/piece.txt
+  echo "done" >>$out/piece.txt
+  sed "s/^/$piece: /" $out/piece.txt | tee -a $out/results.txt
+done
+trap - EXIT

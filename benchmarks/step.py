@@ -29,8 +29,9 @@ def ours(
     from instdisc_jax import devices, recipe
     from instdisc_jax.config import preset, updated
 
-    config, rows = updated(preset(WORKLOADS[name][0]), WORKLOADS[name][1]), rows or WORKLOADS[name][2]
-    config, rng = updated(config, changes | {"train.batch_size": batch_size}), np.random.default_rng(0)
+    base, sizes, usual_rows = WORKLOADS[name][:3]
+    config = updated(preset(base), sizes | changes | {"train.batch_size": batch_size})
+    rows, rng = rows or usual_rows, np.random.default_rng(0)
     side = config.data.image_size
     images = rng.integers(0, 256, (batch_size, 1, side, side, 3), np.uint8)
     index, valid = np.int32(rng.choice(rows, batch_size, replace=False)), np.ones(batch_size, bool)
@@ -92,8 +93,6 @@ def main() -> None:
 
     pages = huge_pages()  # As the command has. Set GLIBC_TUNABLES to treat all alike.
     entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED), pages)}
-    if given.rows:
-        entrants[f"Ours, {given.rows:,} rows"] = Entrant(ours, (*task, SHARED, given.rows), pages)
     if not given.no_peers:
         entrants["Ours, per-image negatives"] = Entrant(ours, (*task, {}), pages)
         entrants["The original's way"] = Entrant(original, task)
@@ -108,6 +107,9 @@ def main() -> None:
     rate = Spread.of(results["Ours, shared negatives"].rates).median
     flops = 6 * WORKLOADS[given.workload][4] * rate / 1e12
     print(f"Ours: {flops:.3g} TFLOP/s, {flops / given.peak:.1%} of {given.peak:g}")
+    if given.rows:  # By itself, since the bank may fill the card.
+        alone = in_turn({"": Entrant(ours, (*task, SHARED, given.rows), pages)}, given.rounds)[""]
+        print(f"Ours, {given.rows:,} rows: {alone:.1f}")
     if given.photos:
         real = from_files(given.photos, *task[1:])
         print(f"From files: {real:.1f} images/s, {real.median / rate:.0%}")

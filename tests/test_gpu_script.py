@@ -1,0 +1,57 @@
+"""benchmarks/gpu.sh, with a stand-in for Python."""
+
+import os
+import subprocess
+
+import pytest
+from support import ROOT
+
+# Its first training never ends, and exits as ours does on SIGTERM.
+PYTHON = """#!/bin/sh
+echo "$*" >> calls
+if [ "$2" = train ] && [ -e slow ]; then
+  rm slow; trap 'exit 75' TERM; sleep 60 & wait
+fi
+[ -e broken ] && exit 1
+echo figure
+"""
+
+
+@pytest.fixture
+def script(tmp_path, pictures):
+    (tmp_path / "python").write_text(PYTHON)
+    (tmp_path / "python").chmod(0o755)
+
+    def run(*arguments, status=0):
+        command = [ROOT / "benchmarks/gpu.sh", *arguments, pictures, pictures / "val"]
+        env = os.environ | {"PYTHON": "./python", "PIECE_SECONDS": "2"}
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done.stderr
+
+    return run
+
+
+def test_a_piece_is_stopped_in_time_goes_on_and_is_recorded_once(script, tmp_path):
+    (tmp_path / "slow").touch()
+    assert "cifar10 is unfinished" in script("--only=rows,cifar10", status=75)
+    for _ in range(2):
+        script("--only=rows,cifar10")
+    results = (tmp_path / "runs/gpu/results.txt").read_text()
+    assert results.count("rows: figure") == results.count("cifar10: done") == 1
+    assert "each compiling: 2" in results
+    assert (tmp_path / "calls").read_text().count(" train ") == 2
+
+
+def test_a_piece_that_fails_is_not_recorded(script, tmp_path):
+    (tmp_path / "broken").touch()
+    script(status=1)
+    assert not (tmp_path / "runs/gpu/results.txt").exists()
+    assert "no piece resnet5;" in script("--only=resnet5", status=2)
+
+
+def test_a_rehearsal_takes_every_piece_on_a_few_files(script, tmp_path):
+    script("--rehearse")
+    assert (tmp_path / "runs/rehearsal/results.txt").read_text().count(": done") == 11
+    assert len(list((tmp_path / "runs/rehearsal/data/cifar").rglob("*.png"))) == 12
+    assert not (tmp_path / "runs/gpu").exists()

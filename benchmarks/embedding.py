@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 
 from benchmarks.measuring import Entrant, apart, in_turn, parser, seconds
-from instdisc_jax.cli.runtime import huge_pages
 
 SECONDS = 1.5  # Of a turn, at least.
 
@@ -61,7 +60,7 @@ def main() -> None:
     given = options.parse_args()
     for name, side in itertools.product(given.models, given.sides):
         size = apart(our_batch_size, side)
-        entrants = {"ours": Entrant(ours, (name, side, size), huge_pages())}
+        entrants = {"ours": Entrant(ours, (name, side, size))}
         entrants["eager"] = Entrant(theirs, (name, side, size, True))
         if not given.eager:
             entrants["compiled"] = Entrant(theirs, (name, side, size, False))

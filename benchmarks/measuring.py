@@ -10,13 +10,15 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 import psutil
+
+from instdisc_jax.cli.runtime import huge_pages
 
 T = TypeVar("T")
 
@@ -79,7 +81,6 @@ class Entrant(NamedTuple):
 
     prepare: Callable[..., Callable[[], float]]
     arguments: tuple[Any, ...]
-    environment: Mapping[str, str] = {}
 
 
 class Result(NamedTuple):
@@ -114,7 +115,7 @@ def in_turn(entrants: dict[str, Entrant], rounds: int) -> dict[str, Result]:
         spawn = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in entrants]
         for pool, entrant in zip(pools, entrants.values(), strict=True):
-            with mock.patch.dict(os.environ, entrant.environment):
+            with mock.patch.dict(os.environ, huge_pages()):  # As the command has; the peers too.
                 pool.submit(_enter, entrant).result()
         turns = [[pool.submit(_turn).result() for pool in pools] for _ in range(rounds)]
     return {

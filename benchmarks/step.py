@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.measuring import Entrant, Spread, flags, in_turn, instdisc, parser, seconds
-from instdisc_jax.cli.runtime import huge_pages
 
 # JAX and PyTorch are imported where they are used, so that a process's memory holds only one.
 
@@ -91,10 +90,9 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
 
-    pages = huge_pages()  # As the command has. Set GLIBC_TUNABLES to treat all alike.
-    entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED), pages)}
+    entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED))}
     if not given.no_peers:
-        entrants["Ours, per-image negatives"] = Entrant(ours, (*task, {}), pages)
+        entrants["Ours, per-image negatives"] = Entrant(ours, (*task, {}))
         entrants["The original's way"] = Entrant(original, task)
         entrants["The tuned peer, eager"] = Entrant(tuned, (*task, True))
         if not given.eager:
@@ -108,7 +106,7 @@ def main() -> None:
     flops = 6 * WORKLOADS[given.workload][4] * rate / 1e12
     print(f"Ours: {flops:.3g} TFLOP/s, {flops / given.peak:.1%} of {given.peak:g}")
     if given.rows:  # By itself, since the bank may fill the card.
-        alone = in_turn({"": Entrant(ours, (*task, SHARED, given.rows), pages)}, given.rounds)[""]
+        alone = in_turn({"": Entrant(ours, (*task, SHARED, given.rows))}, given.rounds)[""]
         print(f"Ours, {given.rows:,} rows: {alone:.1f}")
     if given.photos:
         real = from_files(given.photos, *task[1:])

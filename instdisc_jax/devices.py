@@ -20,7 +20,10 @@ from jaxtyping import Array, Int, PyTree, Shaped
 
 _AXIS = "devices"
 # The default order runs independent work side by side, and so holds twice the memory.
-_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and Eigen's products.
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
+    _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 
 
 class Pmapped:

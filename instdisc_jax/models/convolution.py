@@ -21,7 +21,7 @@ Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
 
-_CHUNK_BYTES = 2**21  # Of patches or tiles at a time, so that they stay in the cache.
+_CHUNK_BYTES = 2**22  # Of patches or tiles at a time, so that they stay in the cache.
 _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
 # Where Winograd evaluates its polynomials, by the side of a tile. Reciprocal pairs near 1 keep the
 # rounding error a few times smaller than the usual 0, ±1, ±2.
@@ -54,7 +54,7 @@ def _in_chunks(
     It works on so many `floats` for each image, and reads all the `weights` for each chunk.
     """
     count = len(batches[0])
-    most = max(max(_CHUNK_BYTES // 4, 4 * weights.size) // floats, 1)
+    most = max(max(_CHUNK_BYTES // 4, 8 * weights.size) // floats, 1)
     if count <= most:
         return function(*batches)
     # A size that divides the batch leaves no rest to compile.

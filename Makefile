@@ -2,17 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full lint
+.PHONY: demo test test-full lint docs
 
 demo: .venv/has-base
 	$(BIN)/instdisc train demo $(ARGS)
 
 test: .venv/has-test
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not slow" $(ARGS)
 
-# Also needs Chromium with its chromedriver, and downloads PyTorch and two ResNets.
+# The rest. Needs Chromium with its chromedriver, and downloads PyTorch and two ResNets.
 test-full: .venv/has-test .venv/has-full
-	$(BIN)/pytest tests/full $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/full $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -20,6 +21,9 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh benchmarks/*.sh .ci/run
+
+docs: .venv/has-base
+	$(BIN)/python docs/keys.py > docs/keys.md
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed; try make PYTHON=python3.12")'

@@ -7,15 +7,15 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from benchmarks.measuring import Spread, apart, parser, timings
-from instdisc_jax import devices, recipe
+from instdisc_jax import devices
 from instdisc_jax.config import preset, updated
+from instdisc_jax.method import normalize
 from instdisc_jax.method.step import train_step
-from instdisc_jax.models.encoder import normalize
+from instdisc_jax.training import recipe
 
 BATCH, IMAGENET = 256, 1_281_167
 
@@ -26,18 +26,22 @@ def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float
     config, rng = updated(preset("imagenet"), changes), np.random.default_rng(0)
     step = functools.partial(
         train_step,
-        augment=lambda _, batch: jnp.zeros((1, len(batch["index"]), 1)),
-        encode=lambda params, stats, _: ({"embedding": normalize(params["features"])}, stats),
-        objective=recipe.objective(config, rows),
+        augment=lambda _, images, name: images[None],
+        encode=lambda params, stats, *_: (normalize(params["features"]), stats),
+        loss=recipe.loss(config),
         optimizer=optax.identity(),
         schedule=lambda _: -0.01,
         bank_momentum=config.bank.momentum,
     )
     features = rng.standard_normal((BATCH // jax.device_count(), config.model.dim), np.float32)
-    weights = {"params": devices.replicate({"features": features}), "stats": {}, "optimizer": ()}
+    weights = {
+        "params": devices.replicate({"features": features, "loss": {}}),
+        "stats": {},
+        "optimizer": (),
+    }
     state: Any = recipe.initial_state(config, rows) | weights
     draws = [np.int32(rng.choice(rows, BATCH, replace=False)) for _ in range(40 if shared else 5)]
-    batches = [devices.split({"index": index, "valid": np.ones(BATCH, bool)}) for index in draws]
+    batches = [devices.split({"index": index, "images": np.zeros(BATCH)}) for index in draws]
     mapped: Any = devices.pmap(step, donate=(0,))
     memory = mapped.compile(state, batches[0]).memory_analysis().temp_size_in_bytes
 

@@ -13,8 +13,8 @@ from benchmarks.measuring import instdisc, parser
 from instdisc_jax import load
 from instdisc_jax.config import preset, updated
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.embedding import Embedder
 from instdisc_jax.evaluate import baselines, labelled
+from instdisc_jax.runs.embedding import Embedder
 
 # The paper's method with a running Z. It keeps the demo's augmentation, and gets shared negatives
 # and a schedule that suit a short run. The rates were chosen on validation images.

@@ -16,9 +16,8 @@ from PIL import Image, ImageEnhance
 from scipy.sparse import csgraph
 
 from benchmarks.measuring import apart, instdisc, parser, seconds, with_peak
-from instdisc_jax import gallery
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.explore import duplicates
+from instdisc_jax.explore import duplicates, gallery
 
 KINDS = ("resized", "recompressed", "cropped", "brightened")
 

@@ -17,9 +17,10 @@ def _rate(work: Callable[[], object], batch_size: int) -> float:
 
 def our_batch_size(side: int) -> int:
     from instdisc_jax.config import preset, updated
-    from instdisc_jax.embedding import batch_size
+    from instdisc_jax.runs.embedding import Embedder
 
-    return batch_size(updated(preset("imagenet"), {"data.image_size": side}), 10**6)
+    config = updated(preset("imagenet"), {"data.image_size": side})
+    return Embedder.of(config, None).batch_size(10**6)
 
 
 def ours(name: str, side: int, size: int) -> Callable[[], float]:
@@ -28,12 +29,11 @@ def ours(name: str, side: int, size: int) -> Callable[[], float]:
 
     from instdisc_jax import devices
     from instdisc_jax.config import preset, updated
-    from instdisc_jax.embedding import Embedder
-    from instdisc_jax.models import encoder
+    from instdisc_jax.runs.embedding import Embedder
+    from instdisc_jax.training import recipe
 
     config = updated(preset("imagenet"), {"model.name": name, "data.image_size": side})
-    untrained = encoder.build(config, training=False)
-    embedder = Embedder(config, devices.replicate((untrained.params, untrained.stats)))
+    embedder = Embedder.of(config, devices.replicate(recipe.untrained(config)))
     pixels = np.random.default_rng(0).integers(0, 256, (size, side, side, 3), np.uint8)
     return lambda: _rate(lambda: devices.joined(embedder.forward(pixels)), size)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import jax
 
 from benchmarks.measuring import MAIN, flags, parser, seconds
-from instdisc_jax import checkpoint, layout, metrics
+from instdisc_jax.runs import checkpoint, layout, metrics
 
 SETTINGS = {"data.image_size": 16, "model.name": "tiny", "train.batch_size": 8}
 SETTINGS |= {"log.every_steps": 1, "checkpoint.every_steps": 3, "eval.every_epochs": 0}

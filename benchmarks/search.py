@@ -15,11 +15,11 @@ import instdisc_jax
 from benchmarks.measuring import instdisc, parser, seconds
 from instdisc_jax import devices
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.embedding import Embedder
 from instdisc_jax.evaluate import baselines, labelled
 from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.gallery import sample
-from instdisc_jax.models import encoder
+from instdisc_jax.explore.gallery import sample
+from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.training import recipe
 
 
 def main() -> None:
@@ -39,7 +39,7 @@ def main() -> None:
         config = instdisc_jax.load(run).config
     rows = {"Trained": np.array([[int(Path(m["id"]).stem) for m in x["matches"]] for x in found])}
 
-    untrained = Embedder(config, devices.replicate(encoder.build(config, training=False)[1:3]))
+    untrained = Embedder.of(config, devices.replicate(recipe.untrained(config)))
     points: dict[str, list[Float[np.ndarray, "n F"]]] = {
         "Untrained": [untrained(split).values for split in (train, test)],
         "Raw pixels": [baselines.pixels(split, 32).values.astype("f4") for split in (train, test)],

@@ -25,8 +25,9 @@ def ours(
     import jax
     import numpy as np
 
-    from instdisc_jax import devices, recipe
+    from instdisc_jax import devices
     from instdisc_jax.config import preset, updated
+    from instdisc_jax.training import recipe
 
     base, sizes, usual_rows = WORKLOADS[name][:3]
     config = updated(preset(base), sizes | changes | {"train.batch_size": batch_size})
@@ -35,7 +36,7 @@ def ours(
     images = rng.integers(0, 256, (batch_size, 1, side, side, 3), np.uint8)
     index, valid = np.int32(rng.choice(rows, batch_size, replace=False)), np.ones(batch_size, bool)
     batch = devices.split({"images": images, "index": index, "valid": valid})
-    state, step = recipe.initial_state(config, rows), recipe.build_step(config, rows, False)
+    state, step = recipe.initial_state(config, rows), recipe.build_step(config, rows)
 
     def work() -> None:
         nonlocal state
@@ -63,7 +64,7 @@ def original(name: str, batch_size: int, steps: int) -> Callable[[], float]:
 
 def from_files(folder: str, batch_size: int, steps: int) -> Spread:
     """Images a second in the log of `instdisc train`."""
-    from instdisc_jax import layout, metrics
+    from instdisc_jax.runs import layout, metrics
 
     changes = {"train.batch_size": batch_size, "train.epochs": 10**6, "eval.every_epochs": 0}
     changes |= {"log.every_steps": steps, "train.stop_after_steps": 6 * steps, **SHARED}

@@ -1,36 +1,39 @@
 """Remedies that the ablation tries and the package does not offer. Each wraps the real step."""
 
 from collections.abc import Callable
+from typing import Any
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from instdisc_jax import devices, recipe
-from instdisc_jax.method import bank, objective
-from instdisc_jax.method.step import Batch, State
+from instdisc_jax import devices
+from instdisc_jax.method import Bank, losses
+from instdisc_jax.method.step import Batch, State, images_of
 from instdisc_jax.models import encoder
+from instdisc_jax.runs.embedding import architecture
+from instdisc_jax.training import recipe
 
 Step = Callable[[State, Batch], tuple[State, dict[str, Array]]]
 
 
 def plain(config: ConfigDict, count: int) -> Step:
-    return recipe.build_step(config, count, resident=True)
+    return recipe.build_step(config, count)
 
 
-def _writer(config: ConfigDict) -> Callable[..., Float[Array, "R D"]]:
+def _writer(config: ConfigDict) -> Callable[..., Bank]:
     """Overwrites a batch's rows with what some weights make of new views of it."""
-    augment = recipe.augmenter(config, resident=True)
-    apply = encoder.build(config, training=True).apply
+    augment = recipe.augmentation(config)
+    apply = encoder.build(architecture(config), training=True).apply
 
-    def write(state: State, params: encoder.Weights, batch: Batch) -> Float[Array, "R D"]:
-        views = augment(jax.random.fold_in(jax.random.key(~state["seed"]), state["step"]), batch)
+    def write(state: State, params: encoder.Weights, batch: Batch) -> Bank:
+        key = jax.random.fold_in(jax.random.key(~state["seed"]), state["step"])
+        views = augment(key, images_of(batch), devices.AXIS)
         outputs, _ = apply(params, state["stats"], views.reshape(-1, *views.shape[2:]))
-        rows = outputs["embedding"].reshape(*views.shape[:2], -1).mean(0)
-        return bank.write(state["bank"], batch["index"], encoder.normalize(rows), batch["valid"])
+        features = outputs["embedding"].reshape(*views.shape[:2], -1)
+        return state["bank"].update(batch["index"], features, momentum=0)
 
     return devices.pmap(write)
 
@@ -63,22 +66,17 @@ def refresh(config: ConfigDict, count: int) -> Step:
     return wrapped
 
 
-def _attracting(
-    o: objective.Objective, key: PRNGKeyArray, queries: objective.Features, memory: objective.Memory
-) -> objective.Term:
-    """Half the pull goes to the image's own row, and half to its relatives' rows."""
-    term = objective._sampled_term(o, key, queries, memory)
-    assert term.relatives is not None
-    rows = bank.read(memory.shard, term.relatives.ravel()).reshape(*term.relatives.shape, -1)
-    pull = (queries * (jnp.mean(rows, axis=1) - memory.own)).sum(-1)
-    return term._replace(loss=term.loss - pull / 2)
-
-
 def attract(config: ConfigDict, count: int) -> Step:
-    step = plain(config, count)
+    """Half the pull goes to the image's own row, and half to its relatives' rows."""
+    c = config.loss
 
-    def wrapped(state: State, batch: Batch) -> tuple[State, dict[str, Array]]:
-        with mock.patch.dict(objective._BANK_TERMS, infonce=_attracting):
-            return step(state, batch)
+    def pull(key: Any, features: Array, index: Array, bank: Bank) -> Array:
+        related = losses._relatives(key, index, bank, c.negatives, c.relatives)[0]
+        centres = related @ bank.sample(key, c.negatives) / related.sum(1, keepdims=True)
+        return (features * (centres - bank.read(index))).sum(-1) / c.temperature
 
-    return wrapped
+    loss = losses.weighted_sum(
+        (1, recipe.loss(config)), (-c.bank_weight / 2, losses.stateless(pull))
+    )
+    with mock.patch.object(recipe, "loss", lambda _: loss):
+        return plain(config, count)

@@ -10,14 +10,14 @@ from ml_collections import ConfigDict
 
 from benchmarks import trials
 from benchmarks.measuring import FASHION_MNIST
-from instdisc_jax import devices, recipe
+from instdisc_jax import devices
+from instdisc_jax.config import preset
 from instdisc_jax.data import cut_demo, loading
-from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.sources import from_arrays, open_source
 from instdisc_jax.data.split import Split
-from instdisc_jax.embedding import Embedder
 from instdisc_jax.evaluate import baselines, labelled
-from instdisc_jax.training import automatic
+from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.training import automatic, recipe
 
 
 class Trained(NamedTuple):
@@ -42,18 +42,18 @@ def train(
     survey = loading.survey(split)
     config = automatic.resolve(config, len(split), survey.short_side)
     state, step = recipe.initial_state(config, len(split)), build(config, len(split))
-    batches = Batches(split, config, survey.channels)
+    batches = recipe.batches(config, split, survey.channels)
     clock = []
     for batch in batches.between(0, recipe.total_steps(config, len(split))):
         state, metrics = jax.block_until_ready(step(state, batch))
         clock.append(time.perf_counter())
     seconds = (clock[-1] - clock[1]) * len(clock) / (len(clock) - 2)
     similarity = float(devices.first(metrics["bank_similarity"]))
-    return Trained(Embedder(config, (state["params"], state["stats"])), seconds, similarity)
+    return Trained(Embedder.of(config, (state["params"], state["stats"])), seconds, similarity)
 
 
 def accuracies(
     embedder: Embedder, train: Split, test: Split, ks: tuple[int, ...] = baselines.KS
 ) -> dict[int, float]:
     examples = labelled.examples(embedder, train), labelled.examples(embedder, test)
-    return baselines.accuracies(*examples, ks, embedder.config.eval.temperature)
+    return baselines.accuracies(*examples, ks, preset("demo").eval.temperature)

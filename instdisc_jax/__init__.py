@@ -1,6 +1,6 @@
 """InstDisc (Wu et al., CVPR 2018): image embeddings without labels.
 
-The names in `__all__` are the public interface. Submodules are internal.
+The names in `__all__`, here and in `method`, are the public interface. The rest is internal.
 """
 
 import importlib
@@ -10,10 +10,10 @@ from typing import Any
 _MODULES = {
     "InputError": "errors",
     "knn_predict": "evaluate.knn",
-    "load": "run",
+    "load": "runs.run",
     "nce_loss": "method.losses",
     "preset": "config",
-    "train": "training.loop",
+    "train": "cli.pipeline",
 }
 __all__ = list(_MODULES)
 

@@ -4,155 +4,136 @@ import ast
 import difflib
 import math
 import os
+import re
 import runpy
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from ml_collections import ConfigDict
 
 from instdisc_jax.errors import InputError
 
 AUTO = "auto"
-_MAY_BE_AUTO = (
-    "data.image_size",
-    "data.stored_size",
-    "data.processes",
-    "model.name",
-    "model.stem",
-    "optim.learning_rate",
-    "train.batch_size",
-    "train.epochs",
-)
+Settings: TypeAlias = ConfigDict | Mapping[str, Any]
 
-# When a run resumes. Its images are checked apart from where they are.
-_MAY_CHANGE = (
-    *("log.", "checkpoint.", "eval.", "train.stop_after_steps"),
-    *("data.source", "data.tfds_dir", "data.workers", "data.processes", "data.cache_dir"),
-)
 
-_DEFAULTS: dict[str, Any] = {
-    "seed": 0,
-    "init": "",  # A run whose weights to start from.
-    "data": {
-        "source": "tfds:imagenet2012",
-        "tfds_dir": "",  # Where tfds:NAME is prepared; empty for TFDS's default.
-        "fraction": 1.0,  # Train on this share of the images, drawn by the seed.
-        "image_size": 224,
-        # Images are cut to a central square of this side, and cropped on the device.
-        # With 0, the host crops each photo instead.
-        "stored_size": AUTO,
-        "eval_crop": 0.875,  # The share of the short side that evaluation keeps.
-        "mean": (0.485, 0.456, 0.406),
-        "std": (0.229, 0.224, 0.225),
-        "workers": 0,  # Decoding threads; 0 for one a core, up to 24 a device.
-        "processes": AUTO,  # Spread these over so many processes; 0 for none.
-        "cache_dir": "",  # Keep shrunken copies of large photos here.
-    },
-    "augment": {
-        "views": 1,
-        "min_area": 0.2,
-        "flip": True,
-        "rotation": 0.0,  # Up to so many degrees either way.
-        "color_strength": 0.4,  # Of brightness, contrast and saturation.
-        "hue_ratio": 1.0,  # The hue turns by up to color_strength * hue_ratio of the circle.
-        "color_probability": 1.0,
-        "grey_probability": 0.2,
-        "grey_first": True,  # Before the colour jitter, or after it.
-        "gamma": 0.0,  # Pixels are raised to a power between exp(-gamma) and exp(gamma).
-        "blur_probability": 0.0,
-        "solarize_probability": 0.0,
-    },
-    "model": {
-        "name": "resnet50",
-        "stem": "imagenet",  # A ResNet's: 7×7 and max-pool, or "small" for 3×3 and none.
-        "head": "linear",
-        "dim": 128,
-        "init": "he",
-        "sync_batch_norm": False,
-        "half_precision": True,  # bfloat16 on accelerators.
-    },
-    "loss": {
-        "name": "nce",
-        "temperature": 0.07,
-        "negatives": 4096,
-        "shared_negatives": False,  # One draw for the batch, or one for each image.
-        "z_momentum": 0.9,  # Of NCE's running Z. The paper's presets freeze it, with 1.
-        "proximal": 0.0,
-        "bank_weight": 1.0,
-        "batch_weight": 0.0,  # Of InfoNCE between the two views of the batch.
-        "relatives": 0,  # Drop so many drawn rows, the nearest to an image's own, as negatives.
-    },
-    "bank": {"momentum": 0.5, "dtype": "float32"},
-    "optim": {
-        "name": "sgd",
-        "learning_rate": 0.03,
-        "sgd_momentum": 0.9,
-        "weight_decay": 1e-4,
-        "schedule": "step",
-        "milestones": (0.6, 0.8),  # Shares of the run after which "step" divides the rate by 10.
-        "warmup": 0.0,  # A share of the run.
-    },
-    "train": {"batch_size": 256, "epochs": 200, "stop_after_steps": 0},
-    "eval": {
-        "k": 200,
-        "temperature": 0.07,
-        "batch_size": 256,
-        "every_epochs": 5,  # kNN against the bank while training; 0 for never.
-        "baselines": False,  # End by comparing with the untrained encoder and raw pixels.
-    },
-    "log": {"every_steps": 50, "profile_step": 0},  # Trace the five steps after profile_step.
-    "checkpoint": {"every_steps": 5000, "every_minutes": 10.0, "keep": 2},
+class Allowed(NamedTuple):
+    words: str
+    holds: Callable[[Any], bool]
+
+
+def names_code(name: Any) -> bool:
+    return bool(re.fullmatch(r"[\w.]+:[\w.]+", str(name)))
+
+
+def _one_of(*choices: Any, code: bool = False) -> Allowed:
+    words = f"one of {', '.join(map(str, choices))}" + ", or package.module:factory" * code
+    return Allowed(words, lambda x: x in choices or code and names_code(x))
+
+
+_ANY = Allowed("", lambda _: True)
+_NOT_NEGATIVE = Allowed("0 or more", lambda x: x >= 0)
+_POSITIVE = Allowed("above 0", lambda x: x > 0)
+_SHARE = Allowed("from 0 to 1", lambda x: 0 <= x <= 1)
+_PART = Allowed("above 0 and at most 1", lambda x: 0 < x <= 1)
+_MODELS = "tiny compact resnet18 resnet34 resnet50 alexnet vgg16 vit_tiny vit_small vit_base"
+
+
+class Key(NamedTuple):
+    default: Any
+    allowed: Allowed
+    meaning: str
+    auto: bool = False  # It may be "auto", to be chosen for the data and the hardware.
+    free: bool = False  # It may change when a run resumes.
+
+
+# fmt: off
+KEYS = {
+    "seed": Key(0, Allowed("from 0 to below 2**31", lambda x: 0 <= x < 2**31),
+        "Of the weights, the bank, the order of images and every draw"),
+    "init": Key("", _ANY, "A run to start from"),
+    "data.source": Key("tfds:imagenet2012", _ANY,
+        "A SOURCE. It may move, but must hold the same images", free=True),
+    "data.tfds_dir": Key("", _ANY, "Where tfds:NAME lies; empty for TFDS's default", free=True),
+    "data.fraction": Key(1.0, _PART, "Train on this share of the images, drawn by the seed"),
+    "data.image_size": Key(224, Allowed("from 8 to 2048", lambda x: 8 <= x <= 2048),
+        "The side that the encoder sees", auto=True),
+    "data.stored_size": Key(AUTO, _NOT_NEGATIVE,
+        "The device crops from central squares of this side; with 0, the host crops", auto=True),
+    "data.eval_crop": Key(0.875, _PART, "The share of the short side that embedding keeps"),
+    "data.mean": Key((0.485, 0.456, 0.406), Allowed("three numbers", lambda x: len(x) == 3),
+        "Subtracted from red, green and blue, which run from 0 to 1"),
+    "data.std": Key((0.229, 0.224, 0.225),
+        Allowed("three numbers above 0", lambda x: len(x) == 3 and min(x) > 0), "Their divisors"),
+    "data.workers": Key(0, _NOT_NEGATIVE, "Decoding threads; 0 to follow the cores", free=True),
+    "data.processes": Key(AUTO, _NOT_NEGATIVE,
+        "Spread those threads over so many processes; 0 for none", auto=True, free=True),
+    "data.cache_dir": Key("", _ANY, "Keep shrunken copies of large photos here", free=True),
+    "augment.views": Key(1, _one_of(1, 2), "Of each image in a step"),
+    "augment.min_area": Key(0.2, _PART, "The least share of the area in a crop"),
+    "augment.flip": Key(True, _ANY, "Mirror half of the views"),
+    "augment.rotation": Key(0.0, _NOT_NEGATIVE, "Up to so many degrees either way"),
+    "augment.color_strength": Key(0.4, _SHARE, "Of brightness, contrast and saturation jitter"),
+    "augment.hue_ratio": Key(1.0, _SHARE, "The hue turns by up to this × color_strength turns"),
+    "augment.color_probability": Key(1.0, _SHARE, "Of the colour jitter"),
+    "augment.grey_probability": Key(0.2, _SHARE, "Of turning a view grey"),
+    "augment.grey_first": Key(True, _ANY, "Before the colour jitter, or after it"),
+    "augment.gamma": Key(0.0, _NOT_NEGATIVE, "Pixels are raised to a power within exp(±gamma)"),
+    "augment.blur_probability": Key(0.0, _SHARE, "Of a Gaussian blur"),
+    "augment.solarize_probability": Key(0.0, _SHARE, "Of inverting the bright pixels"),
+    "model.name": Key("resnet50", _one_of(*_MODELS.split(), code=True),
+        "The backbone. tiny is for a CPU, and compact for small images", auto=True),
+    "model.stem": Key("imagenet", _one_of("imagenet", "small"),
+        "A ResNet's 7 × 7 and max-pool, or 3 × 3; a ViT's patches of 16 px, or 4", auto=True),
+    "model.head": Key("linear", _one_of("linear", "mlp", "none"), "none is for imported weights"),
+    "model.dim": Key(128, _POSITIVE, "Numbers in an embedding"),
+    "model.init": Key("he", _one_of("he", "pytorch"), "Of the built-in convolutions"),
+    "model.sync_batch_norm": Key(False, _ANY, "Built-in BatchNorm uses the global batch"),
+    "model.half_precision": Key(True, _ANY, "Built-in layers train in bfloat16 on accelerators"),
+    "loss.name": Key("nce", _one_of("nce", "infonce", "softmax", "parametric", code=True),
+        "The bank term"),
+    "loss.temperature": Key(0.07, _POSITIVE, "τ"),
+    "loss.negatives": Key(4096, _POSITIVE, "Rows drawn for nce and infonce"),
+    "loss.shared_negatives": Key(False, _ANY, "One draw for the batch, or one for each image"),
+    "loss.z_momentum": Key(0.9, _SHARE, "Of NCE's running Z; 1 freezes it, as in the paper"),
+    "loss.proximal": Key(0.0, _NOT_NEGATIVE, "The weight of the squared distance from the row"),
+    "loss.bank_weight": Key(1.0, _NOT_NEGATIVE, "Of the bank term"),
+    "loss.batch_weight": Key(0.0, _NOT_NEGATIVE, "Of InfoNCE between the two views of the batch"),
+    "loss.relatives": Key(0, _NOT_NEGATIVE, "Drop so many negatives, the nearest to the own row"),
+    "bank.momentum": Key(0.5, _SHARE, "A row's share of its old self"),
+    "bank.dtype": Key("float32", _one_of("float32", "bfloat16"), "Of the rows as they are held"),
+    "optim.name": Key("sgd", _one_of("sgd", "muon"), "With muon, Adam takes biases and scales"),
+    "optim.learning_rate": Key(0.03, _POSITIVE, "At its highest", auto=True),
+    "optim.sgd_momentum": Key(0.9, _SHARE, "Of SGD or Muon"),
+    "optim.weight_decay": Key(1e-4, _NOT_NEGATIVE, "SGD decays all weights, and Muon the matrices"),
+    "optim.schedule": Key("step", _one_of("step", "cosine", "linear"), "How the rate falls"),
+    "optim.milestones": Key((0.6, 0.8), _ANY, "Shares of the run at which step divides it by 10"),
+    "optim.warmup": Key(0.0, _SHARE, "A share of the run"),
+    "train.batch_size": Key(256, _POSITIVE,
+        "Global. Images that do not fill a batch wait for another epoch", auto=True),
+    "train.epochs": Key(200, _POSITIVE, "The schedule is laid out over them", auto=True),
+    "train.stop_after_steps": Key(0, _NOT_NEGATIVE,
+        "Save and exit there, with the schedule unchanged; 0 for never", free=True),
+    "eval.k": Key(200, _POSITIVE, "kNN's neighbours", free=True),
+    "eval.temperature": Key(0.07, _POSITIVE, "Of their votes", free=True),
+    "eval.batch_size": Key(256, _POSITIVE, "The most images embedded at a time", free=True),
+    "eval.every_epochs": Key(5, _NOT_NEGATIVE, "kNN against the bank; 0 for never", free=True),
+    "eval.baselines": Key(False, _ANY, "End by comparing with untrained and raw pixels", free=True),
+    "log.every_steps": Key(50, _POSITIVE, "Between records", free=True),
+    "log.profile_step": Key(0, _NOT_NEGATIVE, "Trace the five steps after this one", free=True),
+    "checkpoint.every_steps": Key(5000, _POSITIVE, "Save after so many steps", free=True),
+    "checkpoint.every_minutes": Key(10.0, _POSITIVE, "Or minutes, if sooner", free=True),
+    "checkpoint.keep": Key(2, _POSITIVE, "How many of the newest stay", free=True),
 }
-
-_CHOICES = {
-    "model.name": ("tiny", "compact", "resnet18", "resnet34", "resnet50", "alexnet", "vgg16"),
-    "model.stem": ("imagenet", "small"),
-    "model.head": ("linear", "mlp", "none"),
-    "model.init": ("he", "pytorch"),
-    "loss.name": ("nce", "infonce", "softmax", "parametric"),
-    "bank.dtype": ("float32", "bfloat16"),
-    "optim.name": ("sgd", "muon"),
-    "optim.schedule": ("step", "cosine", "linear"),
-    "augment.views": (1, 2),
-}
-# No number may be negative. Beyond that:
-_RANGES: list[tuple[str, Callable[[Any], bool], str]] = [
-    (
-        "above 0",
-        lambda x: x > 0,
-        "model.dim loss.temperature loss.negatives optim.learning_rate train.batch_size "
-        "train.epochs eval.k eval.temperature eval.batch_size log.every_steps "
-        "checkpoint.every_steps checkpoint.every_minutes checkpoint.keep",
-    ),
-    (
-        "above 0 and at most 1",
-        lambda x: 0 < x <= 1,
-        "data.fraction data.eval_crop augment.min_area",
-    ),
-    (
-        "from 0 to 1",
-        lambda x: x <= 1,
-        "augment.color_strength augment.hue_ratio augment.color_probability "
-        "augment.grey_probability augment.blur_probability augment.solarize_probability "
-        "loss.z_momentum bank.momentum optim.sgd_momentum optim.warmup",
-    ),
-    ("from 8 to 2048", lambda x: 8 <= x <= 2048, "data.image_size"),
-    ("below 2**31", lambda x: x < 2**31, "seed"),
-    ("three numbers", lambda x: len(x) == 3, "data.mean"),
-    ("three numbers above 0", lambda x: len(x) == 3 and min(x) > 0, "data.std"),
-]
+# fmt: on
 
 
 def defaults() -> ConfigDict:
-    # `validate` checks types instead, since some keys take a number or "auto".
-    config = ConfigDict(type_safe=False)
-    for key, value in _DEFAULTS.items():
-        config[key] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
-    return config.lock()
+    return updated({}, {})
 
 
-def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(config: Settings, prefix: str = "") -> dict[str, Any]:
     """Values by dotted key, with sequences as tuples whatever they came as."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
@@ -165,21 +146,23 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
 
 
 def _default(key: str) -> Any:
-    known = flatten(_DEFAULTS)
-    if key not in known:
-        close = difflib.get_close_matches(key, known, n=1, cutoff=0)[0]
+    if key not in KEYS:
+        close = difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
         raise InputError(f"{key} is not a config key; did you mean {close}?")
-    return 0 if known[key] == AUTO else known[key]
+    return 0 if KEYS[key].default == AUTO else KEYS[key].default
 
 
-def updated(config: ConfigDict, changes: ConfigDict | Mapping[str, Any]) -> ConfigDict:
-    """A copy with `changes`, which may be nested or have dotted keys."""
-    result = defaults()
-    for key, value in (flatten(config) | flatten(changes)).items():
+def updated(config: Settings, changes: Settings) -> ConfigDict:
+    """A copy with `changes`, which may be nested or have dotted keys, and defaults for the rest."""
+    # `validate` checks types instead, since some keys take a number or "auto".
+    result, values = ConfigDict(type_safe=False), {k: x.default for k, x in KEYS.items()}
+    for key, value in [*values.items(), *(flatten(config) | flatten(changes)).items()]:
         _default(key)
         section, _, name = key.rpartition(".")
+        if section and section not in result:
+            result[section] = ConfigDict(type_safe=False)
         (result[section] if section else result)[name] = value
-    return result
+    return result.lock()
 
 
 def parse(key: str, text: str) -> Any:
@@ -216,7 +199,7 @@ def _is_like(value: Any, default: Any) -> bool:
 
 
 def validate(config: ConfigDict) -> None:
-    values = {k: v for k, v in flatten(config).items() if not (v == AUTO and k in _MAY_BE_AUTO)}
+    values = {k: v for k, v in flatten(config).items() if not (v == AUTO and KEYS[k].auto)}
 
     def require(holds: bool, key: str, wanted: str) -> None:
         if not holds:
@@ -226,17 +209,13 @@ def validate(config: ConfigDict) -> None:
     for key, value in values.items():
         default = _default(key)
         require(_is_like(value, default), key, kinds.get(type(default), "a tuple of numbers"))
-        if key in _CHOICES:
-            require(value in _CHOICES[key], key, f"one of {', '.join(map(str, _CHOICES[key]))}")
-        for wanted, holds, keys in _RANGES:
-            require(key not in keys.split() or holds(value), key, wanted)
-        require(isinstance(value, str | tuple) or value >= 0, key, "0 or more")
+        require(KEYS[key].allowed.holds(value), key, KEYS[key].allowed.words)
 
     loss = config.loss
     if loss.batch_weight:
         require(config.augment.views == 2, "augment.views", "2, or else loss.batch_weight 0")
     if loss.relatives:
-        sampled = loss.shared_negatives and loss.name in ("nce", "infonce")
+        sampled = loss.shared_negatives and loss.name not in ("softmax", "parametric")
         require(sampled, "loss.relatives", "0 unless nce or infonce draws shared negatives")
         require(loss.relatives < loss.negatives, "loss.relatives", "below loss.negatives")
     if config.model.name == "alexnet" and config.data.image_size != AUTO:
@@ -246,7 +225,7 @@ def validate(config: ConfigDict) -> None:
 def for_resuming(stored: ConfigDict, given: ConfigDict) -> tuple[ConfigDict, list[str]]:
     """`given` with the stored run's automatic choices, and the changes that it may not make."""
     old, new = flatten(stored), flatten(given)
-    new |= {key: old[key] for key in _MAY_BE_AUTO if new[key] == AUTO and key not in _MAY_CHANGE}
+    new |= {k: old[k] for k in new if new[k] == AUTO and KEYS[k].auto and not KEYS[k].free}
     new["init"] = new["init"] or old["init"]
-    changed = [key for key in new if new[key] != old[key] and not key.startswith(_MAY_CHANGE)]
+    changed = [key for key in new if new[key] != old[key] and not KEYS[key].free]
     return updated(given, new), [f"{key}={old[key]}, not {new[key]}" for key in changed]

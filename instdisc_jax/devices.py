@@ -1,4 +1,4 @@
-"""The device axis: `pmap`, its collectives, and moving arrays on and off it.
+"""The device axis: `pmap`, and moving arrays on and off it.
 
 Shapes throughout the package: P devices in all, L of them on this host; a global batch of B, of
 which a device has b. A *mapped* array has a leading axis of P, one slice on each device.
@@ -13,12 +13,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Int, PyTree, Shaped
+from jaxtyping import Array, PyTree, Shaped
 
-_AXIS = "devices"
+AXIS = "devices"
 # The default order runs independent work side by side, and so holds twice the memory.
 _CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and Eigen's products.
@@ -34,7 +33,7 @@ class Pmapped:
     """
 
     def __init__(self, function: Callable[..., Any], donate: tuple[int, ...] = ()):
-        self.function = jax.pmap(function, axis_name=_AXIS, donate_argnums=donate)
+        self.function = jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
         self._compiled: dict[Any, jax.stages.Compiled] = {}
 
     def compile(self, *arguments: PyTree) -> jax.stages.Compiled:
@@ -59,31 +58,6 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-# Inside a pmapped function.
-
-
-def position() -> Int[Array, ""]:
-    return lax.axis_index(_AXIS)
-
-
-def total(tree: PyTree) -> PyTree:
-    return lax.psum(tree, _AXIS)
-
-
-def mean(tree: PyTree) -> PyTree:
-    return lax.pmean(tree, _AXIS)
-
-
-def gather(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
-    """Joins every device's `x` along `axis`: b becomes B."""
-    return lax.all_gather(x, _AXIS, axis=axis, tiled=True)
-
-
-def total_share(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
-    """Sums `x` over devices and keeps this device's share of `axis`: B becomes b."""
-    return lax.psum_scatter(x, _AXIS, scatter_dimension=axis, tiled=True)
-
-
 # On the host.
 
 
@@ -91,7 +65,7 @@ def total_share(x: Shaped[Array, "..."], axis: int = 0) -> Shaped[Array, "..."]:
 def _mesh() -> Mesh:
     """All devices in pmap's order, which is host by host."""
     hosts = range(jax.process_count())
-    return Mesh([device for host in hosts for device in jax.local_devices(host)], (_AXIS,))
+    return Mesh([device for host in hosts for device in jax.local_devices(host)], (AXIS,))
 
 
 def _put(tree: PyTree) -> PyTree:
@@ -169,7 +143,7 @@ def on_any_host(flag: bool) -> bool:
 
 
 def _spec(sharded: bool) -> PartitionSpec:
-    return PartitionSpec(_AXIS) if sharded else PartitionSpec()
+    return PartitionSpec(AXIS) if sharded else PartitionSpec()
 
 
 def global_sharding(sharded: bool) -> NamedSharding:

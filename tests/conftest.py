@@ -18,10 +18,10 @@ QUICK = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_pas
 QUICK += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
 
+import jax  # noqa: E402
 import pytest  # noqa: E402
 from support import Outcome, flags, write_labelled  # noqa: E402
 
-from instdisc_jax import devices  # noqa: E402
 from instdisc_jax.cli import main  # noqa: E402
 
 
@@ -33,7 +33,7 @@ def pytest_unconfigure():
 @pytest.fixture
 def accelerator(monkeypatch):
     """Takes the accelerator's branches, on the CPU."""
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
 
 @pytest.fixture

@@ -2,54 +2,51 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
 
 from instdisc_jax import devices
-from instdisc_jax.method.objective import Objective
-from instdisc_jax.method.step import train_step
+from instdisc_jax.config import updated
+from instdisc_jax.method import Bank, init_state, train_step
+from instdisc_jax.training import recipe
 
-PLAIN = {
-    "name": "nce",
-    "temperature": 0.1,
-    "num_negatives": 20,
-    "shared_negatives": False,
-    "z_momentum": 1.0,
-    "proximal": 0.0,
-    "bank_weight": 1.0,
-    "batch_weight": 0.0,
-    "num_relatives": 0,
-}
+PLAIN = updated(
+    {}, {"loss": {"temperature": 0.1, "negatives": 20, "z_momentum": 1.0}}
+).loss.to_dict()
 
 
 def step_once(bank, features, index, *, valid=None, log_z=-np.inf, momentum=0.5, more=None, **loss):
     """`features` is [V, B, D]. The gradient is read off one step of SGD at rate 1."""
-    views = len(features)
+    views, loss = len(features), recipe.loss(updated({}, {"loss": PLAIN | loss}))
 
-    def encode(params, stats, pixels):
+    def encode(params, stats, pixels, key):
         size = len(pixels) // views
-        own = lax.dynamic_slice_in_dim(params["features"], devices.position() * size, size, axis=1)
-        return {"embedding": own.reshape(len(pixels), -1)}, stats
+        own = lax.dynamic_slice_in_dim(
+            params["features"], lax.axis_index("devices") * size, size, 1
+        )
+        return own.reshape(len(pixels), -1), stats
 
     step = functools.partial(
         train_step,
-        augment=lambda _, batch: jnp.zeros((views, len(batch["index"]), 1)),
+        augment=lambda key, images, name: jnp.zeros((views, len(images), 1)),
         encode=encode,
-        objective=Objective(num_instances=len(bank), **PLAIN | loss),
+        loss=loss,
         optimizer=optax.sgd(1.0),
-        schedule=lambda _: 1.0,
         bank_momentum=momentum,
     )
-    params = {"features": np.float32(features), **(more or {})}
-    state = dict.fromkeys(("step", "seed", "skipped", "skipped_in_a_row"), np.int32(0))
-    state |= {"params": params, "stats": {}, "log_z": np.float32(log_z)}
-    state = devices.replicate(state | {"optimizer": optax.sgd(1.0).init(params)})
-    state["bank"] = devices.split(devices.take_share(np.float32(bank)))
-    valid = np.ones(len(index), bool) if valid is None else valid
-    state, metrics = devices.pmap(step)(state, devices.split({"index": index, "valid": valid}))
-    padded = devices.joined(state.pop("bank"))
+    params = {"features": np.float32(features)}
+    state = init_state(0, params, {}, Bank(np.float32(bank), len(bank)), loss, optax.sgd(1.0))
+    state["params"]["loss"] |= more or {}
+    state["loss"] = jax.tree.map(lambda _: np.float32(log_z), state["loss"])
+    shards = devices.split(devices.take_share(state.pop("bank").shard))
+    state = devices.replicate(state) | {"bank": Bank(shards, len(bank), devices.AXIS)}
+    batch = {"index": index, "images": index} | ({} if valid is None else {"valid": valid})
+    state, metrics = devices.pmap(step)(state, devices.split(batch))
+    padded = devices.joined(state.pop("bank").shard)
     assert not padded[len(bank) :].any()
-    result = devices.first(state | metrics) | {"bank": padded[: len(bank)]}
-    return result | {"gradient": params["features"] - result["params"]["features"]}
+    result = {"log_z": log_z} | devices.first(state | state["loss"] | metrics)
+    gradient = params["features"] - result["params"]["features"]
+    return result | {"bank": padded[: len(bank)], "gradient": gradient}

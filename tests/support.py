@@ -14,8 +14,8 @@ import jax
 import numpy as np
 
 import instdisc_jax
-from instdisc_jax import checkpoint, layout
 from instdisc_jax.config import updated
+from instdisc_jax.runs import checkpoint, layout
 
 ROOT = Path(__file__).parent.parent
 # For thousands of images, a well compiled program is worth its wait.
@@ -86,7 +86,7 @@ def write_labelled(root, train=43, val=31, seed=0):
 def stored(workdir, step=None):
     """The state in a checkpoint, without the bank's padding."""
     run = instdisc_jax.load(workdir, step)
-    names = ["params", "stats", "optimizer", "log_z", "step"]
+    names = ["params", "stats", "optimizer", "loss", "step"]
     return checkpoint.read(layout.locate(workdir), run.step, names) | {"bank": run.bank}
 
 

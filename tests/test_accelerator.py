@@ -8,10 +8,11 @@ import pytest
 from support import assert_same, small, stored, unit
 
 import instdisc_jax
-from instdisc_jax import devices, metrics, optim
+from instdisc_jax import devices
 from instdisc_jax.evaluate import neighbors
 from instdisc_jax.models import layers
-from instdisc_jax.training import automatic
+from instdisc_jax.runs import metrics
+from instdisc_jax.training import automatic, optim
 
 
 def test_training_in_bfloat16_follows_float32_and_stores_float32(
@@ -50,11 +51,10 @@ def test_neighbours_are_exact(accelerator, monkeypatch):
 
 
 @pytest.mark.parametrize(("size", "padding", "side"), [(3, 1, 8), (3, 0, 7), (2, 0, 5)])
-def test_both_max_pools_give_one_value_and_gradient(monkeypatch, size, padding, side):
+def test_both_max_pools_give_one_value_and_gradient(size, padding, side):
     x, results = np.random.default_rng(0).standard_normal((2, side, side, 3), np.float32), []
     for on_cpu in True, False:
-        monkeypatch.setattr(devices, "on_cpu", lambda on_cpu=on_cpu: on_cpu)
-        y, back = jax.vjp(lambda x: layers.max_pool(x, size, padding), x)
+        y, back = jax.vjp(lambda x, on_cpu=on_cpu: layers.max_pool(x, size, padding, on_cpu), x)
         results.append((y, back(jnp.sin(y))))
     assert_same(*results, 1e-6)
 

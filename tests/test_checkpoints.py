@@ -8,13 +8,12 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 from support import assert_same, finish, flags, logged_steps, spawn, stored, wait_until
 
 import instdisc_jax
-from instdisc_jax import layout
+from instdisc_jax.runs import layout
 
 ENDLESS = {"train.epochs": 100_000, "eval.every_epochs": 0}
 
@@ -23,6 +22,7 @@ def train(pictures, workdir, changes=None):
     return ["train", pictures, f"--workdir={workdir}", *flags(changes)]
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(cli, pictures, trained, tmp_path):
     workdir, rng = tmp_path / "run", random.Random(0)
     command = train(pictures, workdir, {"checkpoint.every_steps": 1})
@@ -52,6 +52,7 @@ def test_a_second_trainer_is_refused_and_sigterm_saves(cli, pictures, tmp_path):
     assert instdisc_jax.load(tmp_path / "run").step == logged_steps(tmp_path / "run")[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGKILL"])
 def test_no_worker_process_outlives_the_trainer(pictures, tmp_path, how):
     changes = ENDLESS | {"data.stored_size": 0, "data.processes": 1}
@@ -73,6 +74,7 @@ def test_no_worker_process_outlives_the_trainer(pictures, tmp_path, how):
     wait_until(lambda: not any(map(alive, children)))
 
 
+@pytest.mark.slow
 def test_a_failed_write_exits_with_the_cause_and_keeps_the_last_checkpoint(cli, pictures, trained):
     cli(*train(pictures, "run", {"train.stop_after_steps": 3, "checkpoint.keep": 1}))
     limited = "sh", "-c", 'ulimit -f 1000 && exec "$@"', "sh"
@@ -120,16 +122,3 @@ def test_a_folder_with_other_checkpoints_is_left_alone(cli, pictures, tmp_path):
     (tmp_path / "theirs/checkpoints/5").mkdir(parents=True)
     assert "is no run" in cli(*train(pictures, "theirs"), status=2).err
     assert [path.name for path in (tmp_path / "theirs").rglob("*")] == ["checkpoints", "5"]
-
-
-def test_a_run_of_format_version_1_opens_and_resumes(cli, tmp_path):
-    """The stored run must never be made again: it stands for those that users have."""
-    source = Path(__file__).parent / "format_1"
-    expected = np.load(source / "expected.npz")
-    run = instdisc_jax.load(shutil.copytree(source / "run", tmp_path / "run"))
-    assert (run.step, run.ids) == (3, [f"train/{n}" for n in range(19)])
-    np.testing.assert_array_equal(run.bank, expected["bank"])
-    np.testing.assert_allclose(run.embed(expected["images"]), expected["embeddings"], atol=1e-5)
-    run.config.train.stop_after_steps = 0
-    instdisc_jax.train(run.config, "run")
-    np.testing.assert_allclose(instdisc_jax.load("run").bank, expected["final_bank"], atol=1e-2)

@@ -1,5 +1,7 @@
 """kNN, the SVM and the softmax layer on given features, against independent answers."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -54,7 +56,10 @@ def test_weights_and_accuracy_match_scikit_learn(kind, monkeypatch):
     # Small limits, so that several chunks and the partial preconditioner are used.
     monkeypatch.setattr(solver, "_CHUNK", 100)
     monkeypatch.setattr(solver, "_RANK", 30)
-    monkeypatch.setattr(solver, "_solver", solver._solver.__wrapped__)
+    monkeypatch.setattr(solver, "_solver", functools.cache(solver._solver.__wrapped__))
+    monkeypatch.setattr(
+        solver, "_directions", devices.pmap(solver._directions.function.__wrapped__)
+    )
     x, y, cs = np.float64(TRAIN.values[:1501]), TRAIN.labels[:1501], (0.1, 10.0)
     centre, scale = x.mean(0), np.sqrt(x.var(0).sum())
     data = cached.standardised(TRAIN)
@@ -78,6 +83,14 @@ def test_scale_makes_no_difference_and_shuffled_labels_give_chance(kind):
         assert scaled == pytest.approx(plain, abs=0.5)
     shuffled = np.r_[np.random.default_rng(0).permutation(TRAIN.labels[:1501]), TRAIN.labels[1501:]]
     assert top1(kind, TRAIN._replace(labels=shuffled)) == pytest.approx(10, abs=6)
+
+
+def test_a_long_fit_shows_its_progress_and_its_limit(monkeypatch, caplog):
+    monkeypatch.setattr(solver, "_LINE_SECONDS", 0)
+    monkeypatch.setattr(solver, "_MOST_PASSES", 10)
+    with caplog.at_level("INFO", "instdisc_jax"):
+        top1("svm")
+    assert "pass 10 of at most 10" in caplog.text and "stopped at its limit" in caplog.text
 
 
 def test_parts_are_seeded_and_balanced_and_leave_each_class_something():
@@ -111,9 +124,14 @@ def test_the_features_are_never_copied_or_widened():
     )
     shards = labelled.Examples(values, labels).mapped()
     data = solver.Data(shards, devices.split(labels), centre, gain)
+    search, directions = (
+        solver._starter(20, 257)(data),
+        (np.ones(256, "f4"), np.eye(256, dtype="f4")),
+    )
     programs = [
         solver.standardise.compile(data),
-        solver._solver("svm", 10).compile(data, penalties),
+        solver._directions.compile(data),
+        solver._solver("svm", 10).compile(search, data, devices.replicate(directions), penalties),
         solver._best_five.compile(data, weights),
     ]
     for program in programs:

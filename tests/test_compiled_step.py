@@ -1,5 +1,6 @@
 """What the compiler makes of the step that users run."""
 
+import dataclasses
 import re
 
 import jax
@@ -8,8 +9,9 @@ import pytest
 from support import small
 
 import instdisc_jax
-from instdisc_jax import devices, recipe
+from instdisc_jax import devices
 from instdisc_jax.config import updated
+from instdisc_jax.training import recipe
 
 CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "optim.learning_rate": 0.01}
 
@@ -17,10 +19,11 @@ CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "optim.learning_r
 def arguments(config, num_instances):
     """The shapes of the step's mapped arguments, with no memory behind them."""
     count, size, side = jax.device_count(), config.train.batch_size, config.data.image_size
-    state = recipe.outline(config, num_instances)
+    state = recipe.state_shapes(config, num_instances)
     state = jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape), x.dtype), state)
-    _, rows, dim = state["bank"].shape
-    state["bank"] = jax.ShapeDtypeStruct((count, rows // count, dim), state["bank"].dtype)
+    _, rows, dim = state["bank"].shard.shape
+    shard = state["bank"].shard.update(shape=(count, rows // count, dim))
+    state["bank"] = dataclasses.replace(state["bank"], shard=shard)
     images = np.zeros((size, config.augment.views, side, side, 3), np.uint8)
     batch = {"images": images, "index": np.zeros(size, np.int32), "valid": np.ones(size, bool)}
     return state, devices.split(batch)
@@ -40,7 +43,7 @@ def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
     config = small(CHEAP | {"model.dim": 128, "loss.negatives": 4096} | changes)
     memory, traffic = [], []
     for rows in 128_000, 1_281_167:
-        compiled = recipe.build_step(config, rows, False).compile(*arguments(config, rows))
+        compiled = recipe.build_step(config, rows).compile(*arguments(config, rows))
         memory.append(compiled.memory_analysis().temp_size_in_bytes)
         collectives = r"= (.*) (?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-\w+)\("
         shapes = re.findall(r"\[([\d,]*)\]", " ".join(re.findall(collectives, compiled.as_text())))
@@ -51,7 +54,7 @@ def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
 
 
 def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
-    shards = recipe.initial_state(small(CHEAP), 203)["bank"].addressable_shards
+    shards = recipe.initial_state(small(CHEAP), 203)["bank"].shard.addressable_shards
     assert len({shard.device for shard in shards}) == 4
     assert [shard.data.shape for shard in shards] == [(1, 51, 32)] * 4
     rows = np.concatenate([shard.data[0] for shard in map(jax.device_get, shards)])
@@ -61,7 +64,7 @@ def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
 
 def test_the_state_is_donated():
     config = small(CHEAP)
-    compiled = recipe.build_step(config, 128_000, False).compile(*arguments(config, 128_000))
+    compiled = recipe.build_step(config, 128_000).compile(*arguments(config, 128_000))
     assert compiled.memory_analysis().alias_size_in_bytes > 128_000 * 32  # A device's rows.
 
 
@@ -69,12 +72,12 @@ def test_an_accelerator_never_holds_all_the_rows_that_a_batch_draws(accelerator)
     changes = {"model.dim": 128, "loss.negatives": 4096, "train.batch_size": 256}
     config = small(CHEAP | changes | {"loss.shared_negatives": False, "augment.views": 1})
     config.loss.batch_weight = 0.0
-    compiled = recipe.build_step(config, 1_281_167, False).compile(*arguments(config, 1_281_167))
+    compiled = recipe.build_step(config, 1_281_167).compile(*arguments(config, 1_281_167))
     assert compiled.memory_analysis().temp_size_in_bytes < 0.6 * 1024 * 256 * 128 * 4
 
 
 def lowered_for_a_tpu(config, rows, operation):
-    step = jax.jit(recipe.build_step(config, rows, False).function)
+    step = jax.jit(recipe.build_step(config, rows).function)
     exported = jax.export.export(step, platforms=["tpu"])(*arguments(config, rows))
     assert exported.platforms == ("tpu",) and exported.nr_devices == 4
     return [line for line in exported.mlir_module().splitlines() if operation in line]

@@ -9,14 +9,15 @@ from safetensors.numpy import load_file, save_file
 from support import assert_same, flags, scene, small
 
 import instdisc_jax
-from instdisc_jax import checkpoint, layout
 from instdisc_jax.models import encoder
+from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs.embedding import architecture
 
 
 def make_run(path, changes):
     """An untrained run whose BatchNorm layers are far from doing nothing."""
     config, rng, path = small(changes), np.random.default_rng(0), layout.locate(path)
-    model = encoder.build(config, training=False)
+    model = encoder.build(architecture(config), training=False)
 
     def vary(x):
         return x + rng.uniform(-0.3, 0.3, x.shape).astype(np.float32) if x.ndim == 1 else x
@@ -24,7 +25,7 @@ def make_run(path, changes):
     layout.write_manifest(path, layout.Manifest(config, 0, {}))
     with checkpoint.Saver(path, 1) as saver:
         saver.write(0, jax.tree.map(vary, {"params": model.params, "stats": model.stats}))
-    return instdisc_jax.load(path)
+    return instdisc_jax.load(path, trust_code=True)
 
 
 @pytest.mark.parametrize(
@@ -35,12 +36,15 @@ def make_run(path, changes):
         {"model.name": "resnet18", "model.stem": "small", "model.head": "linear"},
         {"model.name": "resnet50", "model.stem": "imagenet", "data.image_size": 40},
         {"model.name": "alexnet", "data.image_size": 70, "model.head": "linear"},
+        {"model.name": "vit_tiny", "model.stem": "small"},
+        {"model.name": "outside:WithDropout"},
+        {"model.name": "outside:Assorted"},
     ],
     ids=lambda changes: changes.get("model.name", "tiny"),
 )
 def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
     run = make_run("run", changes)
-    cli("export", "run", "--format=onnx", "--out=model.onnx")
+    cli("export", "run", "--format=onnx", "--out=model.onnx", "--trust-code")
     onnx.checker.check_model("model.onnx", full_check=True)
     session, side = onnxruntime.InferenceSession("model.onnx"), run.config.data.image_size
     images = np.stack([scene(n, side, side) for n in range(3)])
@@ -52,6 +56,12 @@ def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
         )
 
 
+def test_an_operation_that_cannot_be_exported_is_named(cli):
+    make_run("run", {"model.name": "outside:sorting"})
+    command = "export", "run", "--format=onnx", "--out=model.onnx", "--trust-code"
+    assert "uses sort" in cli(*command, status=2).err
+
+
 @pytest.fixture
 def exported(cli):
     run = make_run(
@@ -61,6 +71,7 @@ def exported(cli):
     return run, load_file("net.safetensors")
 
 
+@pytest.mark.slow
 def test_an_export_comes_back_whole_and_a_bare_backbone_works_everywhere(cli, exported, pictures):
     run, tensors = exported
     save_file({f"module.{name}": x for name, x in tensors.items()}, "wrapped.safetensors")

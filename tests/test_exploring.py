@@ -10,9 +10,8 @@ import pytest
 from support import flags, scene, write
 
 import instdisc_jax
-from instdisc_jax import gallery
-from instdisc_jax.embedding import Embedder
-from instdisc_jax.explore import report
+from instdisc_jax.explore import gallery, report
+from instdisc_jax.runs.embedding import Embedder
 
 
 def test_embed_writes_every_image_without_pickle(cli, trained, pictures):

@@ -13,7 +13,7 @@ from stepping import step_once
 import instdisc_jax
 from instdisc_jax import devices
 from instdisc_jax.evaluate import knn
-from instdisc_jax.method import bank
+from instdisc_jax.method import Bank
 
 STEPS = dict(np.load(Path(__file__).parent / "golden/bank_steps.npz"))
 KNN = dict(np.load(Path(__file__).parent / "golden/knn.npz"))
@@ -25,14 +25,14 @@ def test_three_steps_match_the_original(name, monkeypatch):
     rows, log_z = STEPS["bank"], -np.inf
     for n in range(3):
         drawn = STEPS["negatives"][n]
-        monkeypatch.setattr(bank, "draw_per_image", lambda *_, x=drawn: (0, jnp.int32(x)))
+        monkeypatch.setattr(Bank, "_draw", lambda *_, x=drawn: (0, jnp.int32(x)))
         result = step_once(
             rows,
             STEPS["features"][n][None],
             np.int32(STEPS["index"][n]),
             name=name,
             log_z=log_z,
-            num_negatives=64,
+            negatives=64,
             temperature=float(STEPS["temperature"]),
             momentum=float(STEPS["bank_momentum"]),
         )

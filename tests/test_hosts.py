@@ -16,8 +16,10 @@ from support import (
 )
 
 import instdisc_jax
-from instdisc_jax import metrics
 from instdisc_jax.cli import main
+from instdisc_jax.runs import metrics
+
+pytestmark = pytest.mark.slow
 
 # With BatchNorm synchronised, the device count changes nothing but rounding.
 SHARED = {"train.batch_size": 12, "model.sync_batch_norm": True, "eval.every_epochs": 3}

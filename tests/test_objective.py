@@ -8,7 +8,7 @@ from stepping import PLAIN, step_once
 from support import unit
 
 from instdisc_jax import devices
-from instdisc_jax.method import bank
+from instdisc_jax.method import bank, negatives
 
 N, B, D, M = 203, 8, 6, 20
 RNG = np.random.default_rng(0)
@@ -21,9 +21,9 @@ def draws(shared):
     """The rows that step 0 of seed 0 draws for each image."""
     key = jax.random.split(jax.random.fold_in(jax.random.key(0), 0))[1]
     if shared:
-        return np.tile(bank.draw_shared(key, M, N), (B, 1))
-    rows = np.zeros((B, M), int)
-    parts = devices.pmap(lambda _: bank.draw_per_image(key, B, M, N))(np.arange(jax.device_count()))
+        return np.tile(negatives.shared(key, M, N), (B, 1))
+    rows, shards = np.zeros((B, M), int), devices.split(devices.take_share(BANK))
+    parts = devices.pmap(lambda x: bank.Bank(x, N, devices.AXIS)._draw(key, B, M))(shards)
     for first, part in zip(*map(np.asarray, parts), strict=True):
         rows[:, first : first + part.shape[1]] = part
     return rows
@@ -36,8 +36,8 @@ def formula(features, drawn, log_z, o):
         f, own, kept, cutoff = features[view, i], BANK[INDEX[i]], drawn[i], np.inf
         scores = table @ f / o["temperature"]
         positive = scores[INDEX[i]]
-        if o["num_relatives"]:
-            cutoff = np.sort(BANK[kept[kept != INDEX[i]]] @ own)[-o["num_relatives"]] - 1e-6
+        if o["relatives"]:
+            cutoff = np.sort(BANK[kept[kept != INDEX[i]]] @ own)[-o["relatives"]] - 1e-6
             kept = kept[BANK[kept] @ own < cutoff]
         if o["name"] == "nce":
             p = np.exp(scores - log_z)
@@ -62,10 +62,11 @@ def formula(features, drawn, log_z, o):
         (1, {"shared_negatives": True, "z_momentum": 0.9, "proximal": 3.0}),
         (2, {"name": "infonce"}),
         (2, {"on_cpu": False}),
+        (1, {"shared_negatives": True, "relatives": 2}),
         (1, {"name": "softmax"}),
         (1, {"name": "parametric"}),
         (2, {"name": "infonce", "shared_negatives": True, "bank_weight": 0.5, "batch_weight": 1.0}),
-        (2, {"name": "infonce", "shared_negatives": True, "batch_weight": 1.0, "num_relatives": 3}),
+        (2, {"name": "infonce", "shared_negatives": True, "batch_weight": 1.0, "relatives": 3}),
     ],
     ids=str,
 )
@@ -74,7 +75,7 @@ def test_loss_gradient_and_bank_match_the_formula(views, options, monkeypatch):
     monkeypatch.setattr(bank, "_GATHERED", 4 * B * D)  # Four strata at a time, and a rest.
     options = dict(options)
     on_cpu = options.pop("on_cpu", True)
-    monkeypatch.setattr(devices, "on_cpu", lambda: on_cpu)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu" if on_cpu else "gpu")
     o, features = PLAIN | options, np.float64(FEATURES[:views])
     drawn, log_z = draws(o["shared_negatives"]), 9.0
     more = {"classifier": CLASSIFIER} if o["name"] == "parametric" else None
@@ -112,7 +113,7 @@ def test_a_step_that_is_not_finite_changes_nothing_and_is_counted():
 )
 def test_every_row_is_drawn_equally_often_and_padding_never(num_instances, num_negatives):
     keys = jax.random.split(jax.random.key(0), 200_000 // num_negatives)
-    rows = np.ravel(jax.vmap(lambda k: bank.draw_shared(k, num_negatives, num_instances))(keys))
+    rows = np.ravel(jax.vmap(lambda k: negatives.shared(k, num_negatives, num_instances))(keys))
     assert rows.min() >= 0 and rows.max() < num_instances
     counts = np.histogram(rows, min(num_instances, 203), (0, num_instances))[0]
     assert np.abs(counts - counts.mean()).max() < 4.5 * np.sqrt(counts.mean())

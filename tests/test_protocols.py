@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from support import finish, flags, scene, spawn, write
 
+import instdisc_jax
 from instdisc_jax.config import defaults, updated
-from instdisc_jax.embedding import flatten
 from instdisc_jax.evaluate import results
 from instdisc_jax.models import encoder
+from instdisc_jax.runs.embedding import architecture, flatten
 
 
 def checkpoint_files(run):
@@ -29,19 +30,41 @@ def checkpoint_files(run):
     ],
 )
 def test_each_protocol_counts_every_image_once_and_changes_no_checkpoint(
-    cli, trained, arguments, words
+    cli, trained, pictures, arguments, words
 ):
     before = checkpoint_files(trained)
     result = cli("eval", trained, *arguments.split(), "--json").json
     assert result["count"] == sum(x["count"] for x in result["per_class"].values()) == 31
-    assert words in result["method"] and result["top5"] == 100
-    assert result["top1"] > 80 or "--bank" in arguments  # Tints are easy to tell apart.
+    assert words in result["method"]
+    if "--bank" in arguments:
+        run, images = instdisc_jax.load(trained), sorted(pictures.glob("val/*/*"))
+        labels, truth = (
+            np.unique(x, return_inverse=True)[1]
+            for x in (
+                [name.split("/")[1] for name in run.ids],
+                [path.parent.name for path in images],
+            )
+        )
+        predicted = instdisc_jax.knn_predict(run.bank, labels, run.embed(images), 5, 0.1)
+        assert result["top1"] == pytest.approx(100 * np.mean(predicted == truth))
+    else:
+        assert result["top1"] > 80  # Tints are easy to tell apart.
     assert result in results.read_all(trained)
     assert checkpoint_files(trained) == before
     if "finetune" in arguments:
         assert result["scratch"]["count"] == 31
 
 
+def test_top_5_counts_the_five_likeliest_of_more_classes(cli, trained, tmp_path):
+    """With k = 1 a query's own picture wins, and the four other places go to the first classes."""
+    for number in range(8):
+        write(tmp_path / f"eight/train/{number}/0.png", scene(number, 24, 24))
+        write(tmp_path / f"eight/val/{number}/0.png", scene(7, 24, 24))
+    result = cli("eval", trained, "--data=eight", "--k=1", "--json").json
+    assert (result["top1"], result["top5"]) == (100 / 8, 500 / 8)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["knn", "svm", "linear"])
 def test_one_device_gives_the_same_accuracy(cli, trained, tmp_path, protocol):
     for number in range(74):  # Labels that mean nothing, so that accuracy is far from 100%.
@@ -92,7 +115,7 @@ def test_wrong_input_gets_its_cause(cli, trained, pictures, arguments, words):
     ],
 )
 def test_the_papers_models_have_their_sizes_and_five_stages(name, parameters):
-    model = encoder.build(updated(defaults(), {"model.name": name}), training=False)
+    model = encoder.build(architecture(updated(defaults(), {"model.name": name})), training=False)
     assert sum(x.size for x in jax.tree.leaves(model.params["backbone"])) == parameters
 
     def layers(params, pixels):

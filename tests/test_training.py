@@ -20,13 +20,15 @@ from support import (
 )
 
 import instdisc_jax
-from instdisc_jax import layout, metrics, optim, recipe
+from instdisc_jax.cli import pipeline
 from instdisc_jax.config import AUTO, flatten, validate
 from instdisc_jax.data import batches
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.training import automatic, loop, progress
+from instdisc_jax.runs import layout, metrics
+from instdisc_jax.training import automatic, health, optim, recipe
 
 
+@pytest.mark.slow
 def test_the_demo_learns(cli):
     command = [sys.executable, ROOT / "main.py", "train", "demo", "--config.train.epochs=2"]
     lines = subprocess.check_output(command, env=os.environ | AS_USERS_RUN, text=True).splitlines()
@@ -62,14 +64,14 @@ def test_streaming_from_worker_processes_gives_what_the_device_would_hold(
 ):
     split, config = open_source(pictures).train, instdisc_jax.load(trained).config
     short = {"data.source": pictures, "train.stop_after_steps": 2}
-    held = batches.Batches(split, config, 3)
+    held = recipe.batches(config, split, 3)
     instdisc_jax.train(small(short), tmp_path / "held")
     monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
     config.data.processes = 2
-    streamed = batches.Batches(split, config, 3)
+    streamed = recipe.batches(config, split, 3)
     assert held.resident and not streamed.resident
     for ours, theirs in zip(held.between(0, 20), streamed.between(0, 20), strict=True):
-        ours["images"] = np.asarray(ours["images"])[0][np.asarray(ours["index"])]
+        ours["images"] = np.asarray(ours.pop("table"))[0][np.asarray(ours["index"])]
         assert_same(ours, theirs)
     # The two compiled steps round differently, which BatchNorm over two images soon magnifies.
     instdisc_jax.train(small(short), tmp_path / "streamed")
@@ -83,7 +85,7 @@ def test_labels_make_no_difference_to_the_weights(pictures, tmp_path):
     train = dataclasses.replace(dataset.train, label=lambda row: int(shuffled[row]))
     other = dataclasses.replace(dataset, splits=dataset.splits | {"train": train})
     for name, data in ("true", dataset), ("shuffled", other):
-        loop.train_on(data, small({"loss.relatives": 2}), layout.locate(tmp_path / name))
+        pipeline.train_on(data, small({"loss.relatives": 2}), layout.locate(tmp_path / name))
     assert_same(stored(tmp_path / "true"), stored(tmp_path / "shuffled"))
     logs = [metrics.read(tmp_path / name) for name in ("true", "shuffled")]
     purities = [[record["relatives_same_class"] for record in log] for log in logs]
@@ -96,14 +98,14 @@ def test_a_run_holds_its_record(trained):
         last
     )
     manifest = json.loads((trained / "run.json").read_text())
-    assert manifest["format_version"] == 1 and "jax" in manifest["versions"]
+    assert manifest["format_version"] == 2 and "jax" in manifest["versions"]
     assert b"bank_knn_top1" in next((trained / "tensorboard").glob("events.*")).read_bytes()
 
 
 def test_a_large_folder_is_embedded_by_the_first_command_that_needs_it(
     cli, pictures, trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(loop, "_MOST_EMBEDDED", 43 + 31 - 1)
+    monkeypatch.setattr(pipeline, "_MOST_EMBEDDED", 43 + 31 - 1)
     cli("train", pictures, "--workdir=run", *flags())
     assert (trained / "embeddings.npz").exists() and not (tmp_path / "run/embeddings.npz").exists()
     cli("search", "run", "train/red/0.png")
@@ -178,6 +180,20 @@ def test_init_starts_from_the_weights_and_fills_the_bank_from_them(cli, pictures
     assert (np.abs(run.bank - fresh).max(axis=1) < 1e-5).sum() == 31 - 8  # One batch has moved on.
 
 
+def test_more_epochs_come_by_init_which_keeps_the_bank_of_the_same_images(cli, pictures, trained):
+    message = cli("train", pictures, f"--workdir={trained}", *flags({"train.epochs": 7}), status=2)
+    assert f"give --init={trained} --config.train.epochs=3" in message.err
+    changes = {"train.stop_after_steps": 1, "seed": 1}
+    cli("train", pictures, f"--init={trained}", "--workdir=next", *flags(changes))
+    run, parent = instdisc_jax.load("next"), instdisc_jax.load(trained)
+    assert (run.bank == parent.bank).all(axis=1).sum() == 43 - 8  # One batch has moved on.
+
+
+def test_the_reference_of_keys_is_current():
+    written = subprocess.check_output([sys.executable, ROOT / "docs/keys.py"], encoding="utf-8")
+    assert written == (ROOT / "docs/keys.md").read_text("utf-8"), "run: make docs"
+
+
 def test_a_loss_that_stays_non_finite_stops_training(cli, pictures):
     changes = {"optim.learning_rate": 1e30}
     message = cli("train", pictures, "--workdir=run", *flags(changes), status=1).err
@@ -185,14 +201,13 @@ def test_a_loss_that_stays_non_finite_stops_training(cli, pictures):
     cli("train", pictures, "--workdir=run", *flags({"train.stop_after_steps": 1}))
 
 
-def test_collapse_divergence_and_starvation_are_each_told_once(tmp_path, caplog):
+def test_collapse_divergence_and_starvation_are_each_told_once(caplog):
     sound = {"loss": 5.0, "epoch": 3, "skipped": 0, "batch_similarity": 0.1, "data_wait": 0.0}
-    sound["images_per_second"] = 1.0
-    with progress.Progress(small(), layout.locate(tmp_path), 0, 100) as display:
-        display.record(30, sound)
-        assert not caplog.text
-        for step in 31, 32:
-            display.record(step, sound | {"loss": 50.0, "batch_similarity": 0.99, "data_wait": 0.5})
+    watch = health.Health(small())
+    watch.check(30, sound)
+    assert not caplog.text
+    for step in 31, 32:
+        watch.check(step, sound | {"loss": 50.0, "batch_similarity": 0.99, "data_wait": 0.5})
     assert [caplog.text.count(x) for x in ("diverging", "collapsed", "data.cache_dir")] == [1, 1, 1]
 
 

@@ -5,7 +5,7 @@ import importlib.util
 import logging
 from typing import Any
 
-from instdisc_jax.cli.evaluating import add_run
+from instdisc_jax.cli.evaluating import add_run, open_run
 from instdisc_jax.cli.training import overrides
 from instdisc_jax.errors import InputError
 
@@ -36,12 +36,11 @@ def add_commands(commands: Any) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    from instdisc_jax import layout
     from instdisc_jax.cli.output import destination
     from instdisc_jax.convert import tensor_files, torchvision
-    from instdisc_jax.run import load
+    from instdisc_jax.runs import layout
 
-    run = load(options.run, options.step)
+    run = open_run(options)
     if options.format == "onnx":
         path = destination(options.out, ".onnx")
         if not importlib.util.find_spec("onnx"):

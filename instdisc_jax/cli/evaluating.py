@@ -6,13 +6,23 @@ import json
 from typing import Any
 
 from instdisc_jax.cli import runtime
+from instdisc_jax.cli.training import TRUST, overrides
 
-LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "pooled", "embedding")
+LAYERS = "conv1 to conv5, pooled or embedding"
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the work directory of a training or an import")
     parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
+    parser.add_argument("--trust-code", action="store_true", help=TRUST)
+
+
+def open_run(options: argparse.Namespace) -> Any:
+    from instdisc_jax.runs.run import load
+
+    run = load(options.run, options.step, trust_code=options.trust_code)
+    _ = run.architecture  # Any refusal comes before the work.
+    return run
 
 
 def add_commands(commands: Any) -> None:
@@ -21,7 +31,7 @@ def add_commands(commands: Any) -> None:
     flag = parser.add_argument
     flag("--protocol", choices=("knn", "svm", "linear", "finetune"), default="knn")
     flag("--data", metavar="SOURCE", help="default: the run's own")
-    flag("--layer", choices=LAYERS, help="default: embedding for knn, else pooled")
+    flag("--layer", help=f"{LAYERS}; default: embedding for knn, else pooled")
     flag("--k", type=int, help="knn: the number of neighbours; default: the run's eval.k")
     flag("--bank", action="store_true", default=None, help="knn: vote against the memory bank")
     flag("--augment", action="store_true", default=None, help="linear: the standard protocol")
@@ -35,13 +45,11 @@ def add_commands(commands: Any) -> None:
 
 def _evaluate(options: argparse.Namespace) -> None:
     from instdisc_jax import devices
-    from instdisc_jax.cli.training import overrides
     from instdisc_jax.config import updated, validate
     from instdisc_jax.errors import InputError
     from instdisc_jax.evaluate import protocols, results
-    from instdisc_jax.run import load
 
-    run, changes = load(options.run, options.step), overrides(options)
+    run, changes = open_run(options), overrides(options)
     run.config = updated(run.config, changes)
     validate(run.config)
     allowed = ("eval.k", "eval.temperature", "eval.batch_size", "data.tfds_dir", "data.workers")

@@ -6,7 +6,7 @@ import json
 import logging
 from typing import Any
 
-from instdisc_jax.cli.evaluating import LAYERS, add_run
+from instdisc_jax.cli.evaluating import LAYERS, add_run, open_run
 from instdisc_jax.cli.training import SOURCE
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def add_commands(commands: Any) -> None:
     flag = add("embed", "write pictures' embeddings to a file", _embed, gallery=False).add_argument
     flag("source", metavar="SOURCE", help=SOURCE)
     flag("--out", metavar="FILE.npz", required=True, help="gets ids, embeddings, labels, classes")
-    flag("--layer", choices=LAYERS, default="embedding")
+    flag("--layer", help=LAYERS, default="embedding")
 
     flag = add("search", "find the pictures most like these", _search).add_argument
     flag("queries", nargs="+", metavar="QUERY", help="an image file, or a gallery picture's id")
@@ -47,13 +47,12 @@ def _shown(name: str) -> str:
 def _embed(options: argparse.Namespace) -> None:
     import numpy as np
 
-    from instdisc_jax import layout
     from instdisc_jax.cli.output import destination
     from instdisc_jax.data import loading
     from instdisc_jax.data.sources import open_source
-    from instdisc_jax.run import load
+    from instdisc_jax.runs import layout
 
-    path, run = destination(options.out, ".npz"), load(options.run, options.step)
+    path, run = destination(options.out, ".npz"), open_run(options)
     dataset = open_source(options.source, run.config.data.tfds_dir)
     split, file = dataset.whole(), io.BytesIO()
     values, valid = run.embedder(options.layer)(split)
@@ -72,9 +71,8 @@ def _embed(options: argparse.Namespace) -> None:
 
 def _search(options: argparse.Namespace) -> None:
     from instdisc_jax.explore.search import search
-    from instdisc_jax.run import load
 
-    found = search(load(options.run, options.step), options.queries, options.gallery, options.k)
+    found = search(open_run(options), options.queries, options.gallery, options.k)
     if options.json:
         print(json.dumps(found))
         return
@@ -85,13 +83,11 @@ def _search(options: argparse.Namespace) -> None:
 
 
 def _duplicates(options: argparse.Namespace) -> None:
-    from instdisc_jax import gallery
-    from instdisc_jax.explore import duplicates
-    from instdisc_jax.run import load
+    from instdisc_jax.explore import duplicates, gallery
 
     threshold = duplicates.THRESHOLD if options.threshold is None else options.threshold
     duplicates.check_threshold(threshold)
-    found = gallery.of(load(options.run, options.step), options.gallery)
+    found = gallery.of(open_run(options), options.gallery)
     rows = duplicates.groups(found, threshold)
     groups = [[found.ids[row] for row in group] for group in rows]
     log.info("Groups of near-copies among %d pictures: %d.", len(found.ids), len(groups))
@@ -104,12 +100,11 @@ def _duplicates(options: argparse.Namespace) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    from instdisc_jax import layout
     from instdisc_jax.cli.output import destination
     from instdisc_jax.explore import report
-    from instdisc_jax.run import load
+    from instdisc_jax.runs import layout
 
-    run = load(options.run, options.step)
+    run = open_run(options)
     path = destination(options.out or str(run.path / "report.html"), ".html", ".htm")
     layout.write_whole(path, report.render(run, options.gallery).encode())
     print(path)

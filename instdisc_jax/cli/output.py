@@ -4,8 +4,8 @@ import os
 
 from etils import epath
 
-from instdisc_jax import layout
 from instdisc_jax.errors import InputError
+from instdisc_jax.runs import layout
 
 
 def destination(out: str, *suffixes: str) -> epath.Path:

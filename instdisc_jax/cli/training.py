@@ -8,7 +8,8 @@ from typing import Any
 from instdisc_jax.cli import runtime
 from instdisc_jax.errors import InputError
 
-SOURCE = "a folder of pictures, tfds:NAME, a prepared TFDS folder, demo or synthetic:N"
+SOURCE = "a folder of pictures; .csv, .parquet, .tar or .npz files; tfds:NAME; demo; synthetic:N"
+TRUST = "import the encoder or loss that the run names"
 _KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epochs=10."
 
 
@@ -17,7 +18,8 @@ def add_commands(commands: Any) -> None:
     train.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE)
     train.add_argument("--config", metavar="FILE|PRESET", help="default: auto, or demo for demo")
     train.add_argument("--workdir", metavar="DIR", help="default: runs/PRESET-SOURCE")
-    train.add_argument("--init", metavar="RUN", help="start from this run's weights")
+    train.add_argument("--init", metavar="RUN", help="start from this run's weights and bank")
+    train.add_argument("--trust-code", action="store_true", help=TRUST)
     runtime.add_host_flags(train)
     train.set_defaults(command=_train, overrides={})
 
@@ -60,13 +62,14 @@ def _train(options: argparse.Namespace) -> None:
     workdir = f"runs/{Path(name).stem}-{_name(config.data.source)}"
     workdir += f"-from-{_name(config.init)}" if config.init else ""
 
-    from instdisc_jax.training.loop import train
+    from instdisc_jax.cli.pipeline import train
 
-    train(config, options.workdir or workdir)
+    train(config, options.workdir or workdir, trust_code=options.trust_code)
 
 
 def _table(options: argparse.Namespace) -> None:
-    from instdisc_jax import devices, tables
+    from instdisc_jax import devices
+    from instdisc_jax.cli import tables
 
     changes = (tables.DEMO_SCALE if options.demo else {}) | overrides(options)
     source = f"-{_name(changes['data.source'])}" if "data.source" in changes else ""

@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from instdisc_jax import checkpoint, layout
 from instdisc_jax.config import AUTO, preset, updated, validate
 from instdisc_jax.convert import tensor_files, torchvision
 from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
+from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs.embedding import architecture
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ def _weights(config: ConfigDict, tensors: Tensors, file: str) -> dict[str, Any]:
         unused.discard(name)
         return torchvision.to_ours(tensors[name])
 
-    untrained = encoder.build(config, training=False)
+    untrained = encoder.build(architecture(config), training=False)
     weights = jax.tree.map_with_path(take, {"params": untrained.params, "stats": untrained.stats})
     if unused:
         raise InputError(f"{file} has {min(unused)}, which a {config.model.name} lacks. {_KNOWN}")

@@ -1,120 +1,153 @@
-"""Any encoder as an ONNX model that takes batches of any size."""
+"""An encoder as an ONNX model for batches of any size, translated from the operations it traces to.
 
+jax2onnx would do this, but needs an older Orbax than ours.
+"""
+
+import dataclasses
+import functools
+import string
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from instdisc_jax.convert.torchvision import to_theirs
-from instdisc_jax.models import layers
-from instdisc_jax.models.plain import PLANS
-from instdisc_jax.models.resnet import RESNETS
-from instdisc_jax.run import Run
+from instdisc_jax.errors import InputError
+from instdisc_jax.models import encoder
+from instdisc_jax.runs.run import Run
 
 _OPSET, _IR_VERSION = 17, 8  # Of ONNX 1.12, so that older runtimes can load it.
+_BATCH = 100_003  # We trace with this prime, so an axis that it divides is the batch's.
+_ALIKE = {
+    name.lower(): name for name in "Add Sub Mul Div Max Min Neg Exp Log Sqrt Tanh Erf".split()
+}
+_ALIKE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual", "copy": "Identity"}
+_ALIKE["stop_gradient"] = "Identity"
+
+_ints = functools.partial(np.array, dtype=np.int64)
+
+Value = str | np.ndarray  # A node's name, or a constant.
 
 
-class _Graph:
-    """Values are known by name. Layers take the dotted name of their weights."""
-
-    def __init__(self, run: Run):
-        self.run = run
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-
-    def op(self, kind: str, *inputs: str | np.ndarray, output: str = "", **attributes: Any) -> str:
-        names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        output = output or f"{kind}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
-        return output
-
-    def _constant(self, x: np.ndarray) -> str:
-        name = f"w{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(x, np.float32), name))
-        return name
-
-    def weights(self, name: str) -> dict[str, Any]:
-        params, stats = self.run.params, self.run.stats
-        for key in name.split("."):
-            params, stats = params[key], stats.get(key, {})
-        return stats | params
-
-    def conv(self, x: str, name: str, stride: int = 1, padding: int | None = None) -> str:
-        kernel = self.weights(name)["kernel"]
-        pads = [len(kernel) // 2 if padding is None else padding] * 4
-        return self.op("Conv", x, to_theirs(kernel), strides=[stride] * 2, pads=pads)
-
-    def linear(self, x: str, name: str) -> str:
-        weights = self.weights(name)
-        x = self.op("MatMul", x, weights["kernel"])
-        return self.op("Add", x, weights["bias"]) if "bias" in weights else x
-
-    def norm(self, x: str, name: str, relu: bool = True) -> str:
-        weights = [self.weights(name)[key] for key in ("scale", "bias", "mean", "var")]
-        x = self.op("BatchNormalization", x, *weights, epsilon=layers.BN_EPSILON)
-        return self.op("Relu", x) if relu else x
-
-    def dense(self, x: str, name: str) -> str:
-        return self.norm(self.linear(x, f"{name}.layer"), f"{name}.bn")
-
-    def max_pool(self, x: str, size: int, padding: int = 0) -> str:
-        return self.op("MaxPool", x, kernel_shape=[size] * 2, strides=[2, 2], pads=[padding] * 4)
+def _node(graph: onnx.GraphProto, kind: str, *inputs: Any, output: str = "", **options: Any) -> str:
+    names = [x if isinstance(x, str) else f"w{len(graph.node)}_{n}" for n, x in enumerate(inputs)]
+    for x, name in zip(inputs, names, strict=True):
+        if not isinstance(x, str):
+            graph.initializer.append(numpy_helper.from_array(np.asarray(x), name))
+    output = output or f"{kind}{len(graph.node)}"
+    graph.node.append(helper.make_node(kind, names, [output], **options))
+    return output
 
 
-def _resnet(g: _Graph, x: str) -> str:
-    depths, bottleneck = RESNETS[g.run.config.model.name]
-    small = g.run.config.model.stem == "small"
-    x = g.norm(g.conv(x, "backbone.conv1", 1 if small else 2), "backbone.bn1")
-    x = x if small else g.max_pool(x, 3, padding=1)
-    for stage, depth in enumerate(depths, 1):
-        for number in range(depth):
-            block, stride = f"backbone.layer{stage}_{number}", 2 if stage > 1 and not number else 1
-            shortcut, strides = x, (1, stride, 1) if bottleneck else (stride, 1)
-            if "downsample_conv" in g.weights(block):
-                shortcut = g.conv(x, f"{block}.downsample_conv", stride)
-                shortcut = g.norm(shortcut, f"{block}.downsample_bn", relu=False)
-            for n, step in enumerate(strides, 1):
-                x = g.norm(g.conv(x, f"{block}.conv{n}", step), f"{block}.bn{n}", n < len(strides))
-            x = g.op("Relu", g.op("Add", x, shortcut))
-    return g.op("Flatten", g.op("GlobalAveragePool", x))
+def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | list[str]:
+    p, before, after = equation.params, equation.invars[0].aval, equation.outvars[0].aval
+    shape = _ints([n if n % _BATCH else -1 for n in after.shape])
+
+    def channels_first(kind: str, *inputs: Value, **options: Any) -> str:
+        y = op(kind, op("Transpose", x[0], perm=[0, 3, 1, 2]), *inputs, **options)
+        return op("Transpose", y, perm=[0, 2, 3, 1])
+
+    match equation.primitive.name:
+        case name if name in _ALIKE:
+            return op(_ALIKE[name], *x)
+        case "rsqrt":
+            return op("Reciprocal", op("Sqrt", *x))
+        case "erfc":
+            return op("Sub", np.float32(1), op("Erf", *x))
+        case "square" | "integer_pow":
+            return op("Pow", *x, np.float32(p.get("y", 2)))
+        case "select_n":
+            return op("Where", x[0], x[2], x[1])
+        case "convert_element_type":
+            return op("Cast", *x, to=helper.np_dtype_to_tensor_dtype(after.dtype))
+        case "reduce_sum":
+            return op("ReduceSum", *x, _ints(p["axes"]), keepdims=0)
+        case "reduce_max":
+            return op("ReduceMax", *x, axes=p["axes"], keepdims=0)
+        case "reshape" | "squeeze":
+            return op("Reshape", *x, shape)
+        case "transpose":
+            return op("Transpose", *x, perm=p["permutation"])
+        case "broadcast_in_dim":
+            new = [n for n in range(len(shape)) if n not in p["broadcast_dimensions"]]
+            batches = op("Mul", op("Shape", "images", end=1), _ints(after.shape) // _BATCH)
+            y = op("Unsqueeze", *x, _ints(new)) if new else x[0]
+            return op("Expand", y, op("Max", batches, shape))
+        case "concatenate":
+            return op("Concat", *x, axis=p["dimension"])
+        case "slice" if not p["strides"]:
+            return op("Slice", *x, _ints(p["start_indices"]), _ints(p["limit_indices"]))
+        case "split":
+            edges, axis = np.cumsum([0, *p["sizes"]])[:, None], _ints([p["axis"]])
+            return [op("Slice", *x, *edges[n : n + 2], axis) for n in range(len(p["sizes"]))]
+        case "pad" if not any(inner for *_, inner in p["padding_config"]):
+            return op("Pad", x[0], _ints(p["padding_config"]).T[:2].ravel(), x[1])
+        case "dot_general":
+            (summed, kept), rank = p["dimension_numbers"], equation.invars[1].aval.ndim
+            left, right = string.ascii_lowercase[: before.ndim], [*string.ascii_lowercase[-rank:]]
+            for a, b in (*zip(*summed, strict=True), *zip(*kept, strict=True)):
+                right[b] = left[a]
+            out = [left[a] for a in kept[0]] + [
+                c for c in [*left, *right] if (c in left) != (c in right)
+            ]
+            return op("Einsum", *x, equation=f"{left},{''.join(right)}->{''.join(out)}")
+        case "conv_general_dilated" if (
+            p["dimension_numbers"][0] == (0, 3, 1, 2) and max(p["lhs_dilation"]) == 1
+        ):
+            kernel = op("Transpose", x[1], perm=p["dimension_numbers"][1])
+            how = {"strides": p["window_strides"], "dilations": p["rhs_dilation"]}
+            how |= {"pads": np.ravel(p["padding"], "F"), "group": p["feature_group_count"]}
+            return channels_first("Conv", kernel, **how)
+        case "reduce_window_max" if before.ndim == 4:
+            how = {"kernel_shape": p["window_dimensions"][1:3], "strides": p["window_strides"][1:3]}
+            return channels_first("MaxPool", **how, pads=np.ravel(p["padding"][1:3], "F"))
+    raise InputError(f"The encoder uses {equation.primitive.name}, which cannot be exported yet.")
 
 
-def _plain(g: _Graph, x: str) -> str:
-    plan, side = PLANS[g.run.config.model.name], g.run.config.data.image_size
-    for number, stage in enumerate(plan.stages, 1):
-        padding = stage.size // 2 if stage.padding is None else stage.padding
-        for depth in range(len(stage.widths)):
-            unit, stride = f"backbone.conv{number}_{depth}", 1 if depth else stage.stride
-            x = g.norm(g.conv(x, f"{unit}.layer", stride, padding), f"{unit}.bn")
-            side = (side + 2 * padding - stage.size) // stride + 1
-        if 0 < stage.pool <= side:
-            x, side = g.max_pool(x, stage.pool), (side - stage.pool) // 2 + 1
-    cells = layers.pooling_matrix(side, plan.grid)
-    x = g.op("MatMul", cells, g.op("MatMul", x, cells.T))
-    x = g.op("Flatten", g.op("Transpose", x, perm=[0, 2, 3, 1]))
-    for number in range(1, len(plan.dense) + 1):
-        x = g.dense(x, f"backbone.dense{number}")
-    return x
+def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Value]:
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
+
+    def read(variables: list[Any]) -> list[Value]:
+        return [
+            np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else values[v] for v in variables
+        ]
+
+    for equation in jaxpr.eqns:
+        x, inner = read(equation.invars), equation.params.get("call_jaxpr")
+        batched = any(n % _BATCH == 0 for v in equation.outvars for n in v.aval.shape)
+        if inner or equation.primitive.name == "jit":
+            y: Any = _trace(op, inner or equation.params["jaxpr"], x)
+        elif batched or any(isinstance(value, str) for value in x):
+            y = _translate(op, equation, x)
+        else:  # Of weights alone, so worked out now.
+            y = equation.primitive.bind(*x, **equation.params)
+        values.update(zip(equation.outvars, y if isinstance(y, list) else [y], strict=True))
+    return read(jaxpr.outvars)
 
 
 def model_of(run: Run) -> onnx.ModelProto:
-    g, data, head = _Graph(run), run.config.data, run.config.model.head
-    mean, std = (np.reshape(x, (3, 1, 1)) for x in (data.mean, data.std))
-    backbone = _resnet if run.config.model.name in RESNETS else _plain
-    x = g.op(
-        "Identity", backbone(g, g.op("Div", g.op("Sub", "images", mean), std)), output="pooled"
-    )
-    x = g.dense(x, "hidden") if head == "mlp" else x
-    g.op("LpNormalization", x if head == "none" else g.linear(x, "head"), output="embedding")
+    data, size, names = run.config.data, run.config.data.image_size, ("embedding", "pooled")
+    apply = encoder.build(dataclasses.replace(run.architecture, on_cpu=False), training=False).apply
 
-    def value(name: str, *shape: int | None) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
+    def forward(weights: Any, images: jax.Array) -> list[jax.Array]:
+        outputs, _ = apply(*weights, images.transpose(0, 2, 3, 1))
+        return [outputs[name] for name in names]
 
-    size = data.image_size
-    outputs = [value("embedding", run.config.model.dim), value("pooled", None)]
-    graph = helper.make_graph(g.nodes, "encoder", [value("images", 3, size, size)], outputs)
-    graph.initializer.extend(g.constants)
+    def described(name: str, x: Any) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *x.shape[1:]])
+
+    images, weights = jax.ShapeDtypeStruct((_BATCH, 3, size, size), "f4"), (run.params, run.stats)
+    traced = jax.make_jaxpr(forward)(weights, images)
+    outputs = list(map(described, names, traced.out_avals))
+    graph = helper.make_graph([], "encoder", [described("images", images)], outputs)
+    op = functools.partial(_node, graph)
+    for name, value in zip(
+        names, _trace(op, traced, [*jax.tree.leaves(weights), "images"]), strict=True
+    ):
+        op("Identity", value, output=name)
     return helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", _OPSET)],

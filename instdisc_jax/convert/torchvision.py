@@ -10,7 +10,7 @@ import numpy as np
 from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.errors import InputError
 from instdisc_jax.models.resnet import RESNETS
-from instdisc_jax.run import Run
+from instdisc_jax.runs.run import Run
 
 IMAGENET_CLASSES = 1000
 

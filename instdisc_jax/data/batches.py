@@ -1,13 +1,13 @@
 """Training batches on the devices. The host only decodes, crops and resizes."""
 
 import contextlib
+import dataclasses
 from collections.abc import Generator
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Int, UInt8
-from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.data import crops, loading, order
@@ -15,35 +15,43 @@ from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import RunError
+from instdisc_jax.method import Augmentation
 
 RESIDENT_BYTES = 2**30  # A data set up to this size lives on each device.
 _WINDOW = 2048  # Training stops if most of so many images in a row are unreadable.
 
 
+@dataclasses.dataclass
 class Batches:
     """Gives this host's share of each global batch, the same whatever the number of hosts."""
 
-    def __init__(self, split: Split, config: ConfigDict, channels: int):
-        self._split, self._config = split, config
-        self._workers = Workers(config.data.workers, config.data.processes)
-        side = config.data.stored_size or config.data.image_size
-        self._shape = (1 if config.data.stored_size else config.augment.views, side, side, channels)
-        fits = len(split) * np.prod(self._shape) <= RESIDENT_BYTES
-        self.resident = bool(config.data.stored_size and fits and jax.process_count() == 1)
-        if self.resident:
-            self._load_everything()
+    split: Split
+    augmentation: Augmentation  # Of which the host does the crops, unless there is a
+    stored_size: int  # side of central squares for the device to crop from.
+    channels: int
+    size: int
+    seed: int
+    workers: Workers
 
-    def _load_everything(self) -> None:
-        split, side, shape = self._split, self._shape[1], (len(self._split), *self._shape)
-        (loaded,) = loading.in_order(
-            split, range(len(split)), lambda x, _: crops.centre(x, side), shape, self._workers
+    def __post_init__(self) -> None:
+        count, side = len(self.split), self.stored_size or self.augmentation.image_size
+        self._shape = (
+            1 if self.stored_size else self.augmentation.views,
+            side,
+            side,
+            self.channels,
         )
-        loading.require_most(split, loaded.valid)
-        self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
+        fits = count * np.prod(self._shape) <= RESIDENT_BYTES
+        self.resident = bool(self.stored_size and fits and jax.process_count() == 1)
+        if self.resident:
+            (loaded,) = loading.centres(
+                self.split, range(count), (count, *self._shape), self.workers
+            )
+            loading.require_most(self.split, loaded.valid)
+            self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
 
     def _rows(self, step: int) -> tuple[Int[np.ndarray, "n"], Bool[np.ndarray, "n"]]:
-        size = self._config.train.batch_size
-        index, first_time = order.batch_at(step, len(self._split), size, self._config.seed)
+        index, first_time = order.batch_at(step, len(self.split), self.size, self.seed)
         return devices.take_share(index), devices.take_share(first_time)
 
     def between(self, start: int, stop: int) -> Generator[Any, None, None]:
@@ -51,7 +59,7 @@ class Batches:
         if self.resident:
             for index, valid in map(self._rows, range(start, stop)):
                 batch = devices.split({"index": index, "valid": valid & self._readable[index]})
-                yield batch | {"images": self._table}
+                yield batch | {"table": self._table}
             return
         tried, failed, failures = 0, 0, dict[int, str]()
         with contextlib.closing(self.on_host(start, stop)) as batches:
@@ -61,17 +69,17 @@ class Batches:
                 tried += valid.sum() + len(loaded.failures)
                 failed += len(loaded.failures)
                 failures |= loaded.failures
-                if tried >= min(_WINDOW, len(self._split)):
+                if tried >= min(_WINDOW, len(self.split)):
                     if failed > tried / 2:
-                        tried = min(tried, len(self._split))
-                        raise RunError(loading.most_failed(self._split, failures, tried))
+                        tried = min(tried, len(self.split))
+                        raise RunError(loading.most_failed(self.split, failures, tried))
                     tried, failed, failures = 0, 0, {}
                 yield devices.split({"images": _filled(loaded), "index": index, "valid": valid})
 
     def on_host(self, start: int, stop: int) -> Generator[loading.Loaded, None, None]:
-        config, count, (views, side, *_) = self._config, len(self._split), self._shape
-        size, seed, min_area = config.train.batch_size, config.seed, config.augment.min_area
-        share, cropped_later = devices.host_share(size), config.data.stored_size
+        (views, side, *_), min_area = self._shape, self.augmentation.min_area
+        count, size, seed, cropped_later = len(self.split), self.size, self.seed, self.stored_size
+        share = devices.host_share(size)
 
         def plan(step: int) -> tuple[list[int], loading.Prepare]:
             """Runs in the workers, which have no devices to ask."""
@@ -85,7 +93,7 @@ class Batches:
             return order.batch_at(step, count, size, seed)[0][share].tolist(), prepare
 
         shape = (len(share), *self._shape)
-        return loading.batches(self._split, plan, range(start, stop), shape, self._workers)
+        return loading.batches(self.split, plan, range(start, stop), shape, self.workers)
 
 
 def _filled(loaded: loading.Loaded) -> UInt8[np.ndarray, "n V S S C"]:

@@ -1,18 +1,20 @@
 """A folder of pictures as a data set."""
 
 import collections
+import dataclasses
 import logging
 import os
 import unicodedata
 from pathlib import Path
 
-from instdisc_jax.data import decode
-from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Split
+from instdisc_jax.data import decode, shards
+from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Split, file_stamp
 from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}  # Folders of thumbnails and deleted files.
+_PACKED = (".parquet", ".tar")
 
 
 def open_folder(path: str) -> Dataset:
@@ -25,6 +27,12 @@ def open_folder(path: str) -> Dataset:
         found = {"train": _walk(root, "")}
     foreign = [name for _, names in found.values() for name in names]
     listed = {name: ids for name, (ids, _) in found.items() if ids}
+    packed = [name for name in foreign if name.lower().endswith(_PACKED)]
+    if packed and not listed:
+        return shards.open_shards(str(root), [root / name for name in packed])
+    if packed:
+        log.warning("Reading the pictures, and not %s. For shards, give a pattern.", packed[0])
+        foreign = [name for name in foreign if not name.lower().endswith(_PACKED)]
     if "train" not in listed:
         advice = _describe(foreign) if foreign else f"Formats read: {', '.join(decode.READABLE)}."
         raise InputError(f"{root / tops.get('train', '')} holds no pictures to read. {advice}")
@@ -93,7 +101,7 @@ def _walk(root: Path, top: str, skip: tuple[str, ...] = ()) -> tuple[list[str], 
                 links.append(f"{prefix}{entry.name}/")
             elif suffix in decode.READABLE:
                 pictures.append(prefix + entry.name)
-            elif suffix in decode.FOREIGN:
+            elif suffix in decode.FOREIGN or f".{suffix}" in _PACKED:
                 foreign.append(prefix + entry.name)
     return sorted(pictures), sorted(foreign)
 
@@ -118,21 +126,18 @@ def _class_of(name: str, depth: int) -> str:
     return unicodedata.normalize("NFC", parts[depth]) if len(parts) > depth + 1 else ""
 
 
-def _split(
-    root: Path, ids: list[str], depth: int, numbers: dict[str, int], unreadable: dict[str, str]
-) -> Split:
+def files(root: Path, ids: list[str]) -> Split:
     def read(row: int) -> bytes:
         with open(os.path.join(root, ids[row]), "rb") as file:
             return file.read()
 
-    def stamp(row: int) -> str:
-        try:
-            status = os.stat(os.path.join(root, ids[row]))
-        except OSError:
-            return ""
-        return f"{status.st_size}:{status.st_mtime_ns}"
+    return Split(ids, read, stamp=lambda row: file_stamp(os.path.join(root, ids[row])))
 
+
+def _split(
+    root: Path, ids: list[str], depth: int, numbers: dict[str, int], unreadable: dict[str, str]
+) -> Split:
     def label(row: int) -> int:
         return numbers.get(_class_of(ids[row], depth), -1)
 
-    return Split(ids, read, label, stamp, unreadable)
+    return dataclasses.replace(files(root, ids), label=label, unreadable=unreadable)

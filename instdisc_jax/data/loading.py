@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, UInt8
 
-from instdisc_jax.data import workers
+from instdisc_jax.data import crops, workers
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
@@ -75,12 +75,15 @@ def batches(
             yield Loaded(pixels, valid, failures)
 
 
-def in_order(
-    split: Split, rows: Sequence[int], prepare: Prepare, shape: tuple[int, ...], using: Workers
+def centres(
+    split: Split, rows: Sequence[int], shape: tuple[int, ...], using: Workers, share: float = 1.0
 ) -> Generator[Loaded, None, None]:
-    """`rows` in batches of `shape`. The last may be shorter."""
-    starts = range(0, len(rows), shape[0])
-    return batches(split, lambda n: (rows[n : n + shape[0]], prepare), starts, shape, using)
+    """The central squares of `rows`, in batches of `shape`. The last may be shorter."""
+
+    def plan(start: int) -> tuple[Sequence[int], Prepare]:
+        return rows[start : start + shape[0]], lambda x, _: crops.centre(x, shape[-2], share)
+
+    return batches(split, plan, range(0, len(rows), shape[0]), shape, using)
 
 
 def most_failed(split: Split, failures: dict[int, str], tried: int) -> str:

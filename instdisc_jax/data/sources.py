@@ -1,4 +1,4 @@
-"""Opens a SOURCE: a folder, a TFDS data set, the demo sample or generated images."""
+"""Opens a SOURCE: a folder, a list, shards, arrays, TFDS, the demo sample or generated images."""
 
 import os
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
+from instdisc_jax.data import arrays, lists, shards
 from instdisc_jax.data.folder import open_folder
 from instdisc_jax.data.split import Dataset, Numbered, Picture, Split
 from instdisc_jax.errors import InputError
@@ -17,8 +18,8 @@ MAX_IMAGES = 2**31 - 2**20  # Rows are numbered in int32, with room for padding.
 def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
     source = os.fspath(source)
     if source == "demo":
-        with np.load(Path(__file__).with_name("fashion_mnist.npz")) as arrays:
-            return from_arrays("demo", arrays)
+        with np.load(Path(__file__).with_name("fashion_mnist.npz")) as file:
+            return from_arrays("demo", file)
     if source.startswith("synthetic:"):
         return _synthetic(source)
     if source.startswith("tfds:"):
@@ -27,12 +28,13 @@ def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
         return tfds.open_named(source.removeprefix("tfds:"), tfds_dir)
     if not source:
         raise InputError("No data is named; give a folder of pictures, tfds:NAME or demo.")
+    if source == arrays.SOURCE:
+        raise InputError("The run's images came from Python; give --data or --gallery=SOURCE.")
 
     remote = "://" in source
     path = epath.Path(source) if remote else epath.Path(source).expanduser().resolve()
     if not path.is_dir():
-        problem = "is not a folder" if path.exists() else "does not exist"
-        raise InputError(f"{source} {problem}; give a folder of pictures, tfds:NAME or demo.")
+        return _open_files(source)
     # TFDS keeps a data set in NAME/VERSION.
     prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")] if not remote else []
     for folder in [path, *sorted(prepared, reverse=True)]:
@@ -45,15 +47,36 @@ def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
     return open_folder(source)
 
 
-def from_arrays(source: str, arrays: Mapping[str, np.ndarray]) -> Dataset:
-    """`arrays` has `classes`, and grey `images` and `labels` for `train_` and for `test_`."""
+def _open_files(source: str) -> Dataset:
+    path = Path(os.path.abspath(os.path.expanduser(source)))  # A link's name has the suffix.
+    suffix = path.suffix.lower()
+    if path.is_file() and suffix in (".csv", ".tsv", ".npz"):
+        return arrays.open_npz(path) if suffix == ".npz" else lists.open_csv(path)
+    alone = path.is_file() and suffix in (".parquet", ".tar")
+    if found := [path] if alone else shards.matching(str(path)):
+        return shards.open_shards(str(path), found)
+    problem = "is of no kind that can be read" if path.exists() else "does not exist"
+    raise InputError(
+        f"{source} {problem}; give a folder of pictures, a local .csv, .parquet, .tar or .npz "
+        "file, tfds:NAME or demo."
+    )
+
+
+def is_gone(source: str) -> bool:
+    """Of a run's own source."""
+    found = os.path.exists(source) or any(path.exists() for path in shards.matching(source))
+    return os.path.isabs(source) and not found
+
+
+def from_arrays(source: str, file: Mapping[str, np.ndarray]) -> Dataset:
+    """`file` has `classes`, and grey `images` and `labels` for `train_` and for `test_`."""
 
     def split(name: str) -> Split:
-        images, labels = arrays[f"{name}_images"][..., None], arrays[f"{name}_labels"].tolist()
+        images, labels = file[f"{name}_images"][..., None], file[f"{name}_labels"].tolist()
         return Split(Numbered(f"{name}/", len(images)), images.__getitem__, labels.__getitem__)
 
     splits = {name: split(name) for name in ("train", "test")}
-    return Dataset(source, splits, arrays["classes"].tolist())
+    return Dataset(source, splits, file["classes"].tolist())
 
 
 def _synthetic(source: str) -> Dataset:

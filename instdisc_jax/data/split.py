@@ -2,8 +2,10 @@
 
 import bisect
 import dataclasses
+import functools
 import itertools
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -69,14 +71,14 @@ class Split:
                 log.warning("Skipping %s: %s.", self.ids[row], reason)
 
     def subset(self, rows: Sequence[int] | Int[np.ndarray, "n"]) -> "Split":
-        return self._view([self.ids[row] for row in rows], [int(row) for row in rows])
+        return self.view([self.ids[row] for row in rows], [int(row) for row in rows])
 
     def select(self, ids: Sequence[str]) -> "Split":
         """These images in this order. One that is gone keeps its place, and is unreadable."""
         places = {name: row for row, name in enumerate(self.ids)}
-        return self._view(ids, [places.get(name, -1) for name in ids])
+        return self.view(ids, [places.get(name, -1) for name in ids])
 
-    def _view(self, ids: Sequence[str], rows: list[int]) -> "Split":
+    def view(self, ids: Sequence[str], rows: list[int]) -> "Split":
         def read(row: int) -> Stored:
             if rows[row] < 0:
                 raise FileNotFoundError("it is gone")
@@ -110,16 +112,23 @@ class Dataset:
     def whole(self) -> Split:
         """The images of all splits."""
         parts = list(self.splits.values())
-        if len(parts) == 1:
-            return self.train
-        starts = [0, *itertools.accumulate(map(len, parts))]
+        return self.train if len(parts) == 1 else joined(parts, [x for p in parts for x in p.ids])
 
-        def joined(field: str) -> Callable[[int], Any]:
-            def get(row: int) -> Any:
-                part = bisect.bisect_right(starts, row) - 1
-                return getattr(parts[part], field)(row - starts[part])
 
-            return get
+def joined(parts: list[Split], ids: Sequence[str]) -> Split:
+    starts = [0, *itertools.accumulate(map(len, parts))]
 
-        ids = [name for part in parts for name in part.ids]
-        return Split(ids, joined("read"), joined("label"), joined("stamp"), self.train.unreadable)
+    def get(field: str, row: int) -> Any:
+        part = bisect.bisect_right(starts, row) - 1
+        return getattr(parts[part], field)(row - starts[part])
+
+    read, label, stamp = (functools.partial(get, field) for field in ("read", "label", "stamp"))
+    return Split(ids, read, label, stamp, parts[0].unreadable)
+
+
+def file_stamp(path: str | Path) -> str:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"

@@ -3,13 +3,14 @@
 import numpy as np
 
 from instdisc_jax import devices
-from instdisc_jax.data import crops, loading
+from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
-from instdisc_jax.embedding import Embedder
+from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import knn, labelled, results
-from instdisc_jax.models import encoder
-from instdisc_jax.run import Run
+from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.runs.run import Run
+from instdisc_jax.training import recipe
 
 KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
@@ -18,7 +19,7 @@ _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
 def pixels(split: Split, side: int) -> labelled.Examples:
     side, rows = min(side, _MOST_SIDE), devices.host_share(len(split))
     shape = (len(rows), side, side, loading.survey(split).channels)
-    (loaded,) = loading.in_order(split, rows, lambda x, _: crops.centre(x, side), shape, Workers())
+    (loaded,) = loading.centres(split, rows, shape, Workers())
     return labelled.Examples(loaded.pixels.reshape(len(rows), -1), labelled.all_labels(split))
 
 
@@ -30,10 +31,17 @@ def accuracies(
     return {k: results.accuracy(x, test.labels)["top1"] for k, x in zip(ks, ranked, strict=True)}
 
 
+def possible(dataset: Dataset) -> bool:
+    try:
+        return labelled.test_split(dataset) is not None
+    except InputError:
+        return False
+
+
 def compare(run: Run, dataset: Dataset) -> str:
     config, splits = run.config, (dataset.train, labelled.test_split(dataset))
     k, temperature = config.eval.k, config.eval.temperature
-    untrained = Embedder(config, devices.replicate(encoder.build(config, training=False)[1:3]))
+    untrained = Embedder.of(config, devices.replicate(recipe.untrained(config)))
     rows = {}
     for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
         train, test = (labelled.examples(embedder, split) for split in splits)

@@ -1,19 +1,17 @@
 """Trains the whole backbone on a share of the labels: from the run's weights, and from scratch."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from instdisc_jax import devices
-from instdisc_jax.config import updated
 from instdisc_jax.data.split import Dataset
-from instdisc_jax.embedding import Embedder
-from instdisc_jax.errors import RunError
 from instdisc_jax.evaluate import labelled, results, supervised
-from instdisc_jax.method.bank import dot
+from instdisc_jax.method.arithmetic import dot
 from instdisc_jax.models import encoder
-from instdisc_jax.run import Run
+from instdisc_jax.runs.run import Run
 
 EPOCHS = 70
 _RATE, _SCRATCH_RATE = 0.01, 0.1  # The paper's; and the usual one, so that the rival is fair.
@@ -27,36 +25,36 @@ def classify(
     labelled.require_shared_class(labels, labelled.all_labels(test))
     chosen = labelled.balanced(labels, fraction, seed)
     classes, labels = labelled.renumbered(np.where(chosen, labels, -1))
-    config = updated(run.config, {"model.head": "none", "seed": seed})
-    untrained = encoder.build(config, training=True)
+    bare = dataclasses.replace(run.architecture, head="none", seed=seed)
+    untrained = encoder.build(bare, training=True)
 
     def forward(
-        params: encoder.Weights, stats: encoder.Weights, pixels: encoder.Pixels
+        params: encoder.Weights, stats: encoder.Weights, pixels: encoder.Pixels, key: Array
     ) -> tuple[Float[Array, "1 b K"], encoder.Weights]:
-        outputs, stats = untrained.apply(params, stats, pixels)
+        outputs, stats = untrained.apply(params, stats, pixels, key)
         logits = dot("bf,fk->bk", outputs["pooled"], params["kernel"]) + params["bias"]
-        return logits[None], devices.mean(stats)
+        return logits[None], {"stats": stats}
 
     def attempt(start: Run | encoder.Encoder, rate: float) -> tuple[np.ndarray, np.ndarray]:
         kernel = np.zeros((untrained.width, len(classes)), np.float32)
-        params = {"backbone": start.params["backbone"], "kernel": kernel, "bias": kernel[0]}
+        params, stats = (
+            {"backbone": x["backbone"]} if "backbone" in x else {}
+            for x in (start.params, start.stats)
+        )
         params, stats = supervised.fit(
-            config,
+            run,
             dataset.train,
             labels,
             forward,
-            (params, {"backbone": start.stats["backbone"]}),
+            (params | {"kernel": kernel, "bias": kernel[0]}, stats),
             seed=seed,
             epochs=epochs,
             rates=[rate],
             milestones=(30 / EPOCHS, 60 / EPOCHS),
             weight_decay=1e-4,
         )
-        if not np.isfinite(params["kernel"]).all():
-            raise RunError(f"Training on the labels diverged at a learning rate of {rate}.")
-        examples = labelled.examples(
-            Embedder(config, devices.replicate((params, stats)), "pooled"), test
-        )
+        changes: Any = {"architecture": bare, "weights": devices.replicate((params, stats))}
+        examples = labelled.examples(dataclasses.replace(run.embedder("pooled"), **changes), test)
         logits = examples.values.astype(np.float32) @ params["kernel"] + params["bias"]
         return classes[devices.from_all_hosts(np.argsort(-logits)[:, :5])], examples.labels
 

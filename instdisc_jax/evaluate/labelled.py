@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
-from instdisc_jax.embedding import Embedder
 from instdisc_jax.errors import InputError
+from instdisc_jax.runs.embedding import Embedder
 
 FLOAT32_BYTES = 2**30  # Features that would take more are kept in bfloat16.
 _MOST_HELD_OUT = 10_000

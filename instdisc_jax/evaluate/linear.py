@@ -8,11 +8,11 @@ from jaxtyping import Array, Float, Int
 
 from instdisc_jax import devices
 from instdisc_jax.data.split import Split
-from instdisc_jax.embedding import flatten
 from instdisc_jax.evaluate import cached, labelled, results, solver, supervised
-from instdisc_jax.method.bank import dot
+from instdisc_jax.method.arithmetic import dot
 from instdisc_jax.models import encoder
-from instdisc_jax.run import Run
+from instdisc_jax.runs.embedding import flatten
+from instdisc_jax.runs.run import Run
 
 EPOCHS = 100
 RATES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # For standardised features and a batch of 256.
@@ -30,20 +30,20 @@ def classify(
     """One layer for each rate, all fed by one pass of the encoder; a held-out part chooses."""
     classes, labels = labelled.renumbered(train.labels)
     data, held = cached.standardised(train), labelled.held_out(labels, seed)
-    apply = encoder.build(run.config, training=False).apply
+    apply = encoder.build(run.architecture, training=False).apply
 
     def forward(
-        params: encoder.Weights, frozen: encoder.Weights, pixels: encoder.Pixels
+        params: encoder.Weights, frozen: encoder.Weights, pixels: encoder.Pixels, _: Any
     ) -> tuple[Float[Array, "S b K"], encoder.Weights]:
         x = flatten(apply(frozen["params"], frozen["stats"], pixels)[0][layer])
         x = jnp.c_[(x - frozen["centre"]) * frozen["gain"], jnp.ones(len(x))]
-        return dot("bf,sfk->sbk", x, params["layers"]), frozen
+        return dot("bf,sfk->sbk", x, params["layers"]), {}
 
     frozen = devices.first({"centre": data.centre, "gain": data.gain})
     frozen |= {"params": run.params, "stats": run.stats}
     layers = np.zeros((len(RATES), train.values.shape[1] + 1, len(classes)), np.float32)
     params, _ = supervised.fit(
-        run.config,
+        run,
         split,
         np.where(held, -1, labels),
         forward,

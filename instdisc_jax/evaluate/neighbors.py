@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from instdisc_jax import devices
-from instdisc_jax.method.bank import dot, unpack
-from instdisc_jax.models.encoder import normalize
+from instdisc_jax.method import axis, normalize
+from instdisc_jax.method.arithmetic import dot, unpack
 
 _QUERIES = 512  # At a time,
 _ROWS = 2048  # against so many rows: these scores stay in a CPU's cache.
@@ -71,7 +71,7 @@ def search(
 ) -> Found:
     """Under pmap. A row's tag is its label or number; rows tagged -1 come last, at -inf."""
     found = _search_shard(shard, tags, normalize(queries.astype(jnp.float32)), k)
-    similarity, found_tags = (devices.gather(x, axis=1) for x in found)
+    similarity, found_tags = (axis.gather(x, devices.AXIS, 1) for x in found)
     similarity, places = lax.top_k(similarity, min(k, similarity.shape[1]))
     return similarity, jnp.take_along_axis(found_tags, places, axis=1)
 

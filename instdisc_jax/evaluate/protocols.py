@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from instdisc_jax import devices, layout
+from instdisc_jax import devices
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results
-from instdisc_jax.run import Run
+from instdisc_jax.runs import layout
+from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Request:
     seed: int | None = None
 
 
-def question(run: Run, request: Request) -> dict[str, Any]:
+def settings_of(run: Run, request: Request) -> dict[str, Any]:
     """Everything that the result depends on. Refuses flags that the protocol would ignore."""
     protocol, settings = request.protocol, run.config.eval
     defaults: dict[str, Any] = {"data": run.config.data.source, "layer": "pooled", "seed": 0}
@@ -61,7 +62,7 @@ def question(run: Run, request: Request) -> dict[str, Any]:
 
 
 def evaluate(run: Run, request: Request) -> results.Result:
-    asked = question(run, request)
+    asked = settings_of(run, request)
     dataset = open_source(asked["data"], run.config.data.tfds_dir)
     labelled.test_split(dataset)
     asked["data"] = dataset.source

@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
-from instdisc_jax import layout
+from instdisc_jax.runs import layout
 
 Result = dict[str, Any]
 
@@ -54,14 +54,14 @@ def _wilson(share: float, count: int) -> list[float]:
     ]
 
 
-def path_for(run: epath.Path, question: dict[str, Any]) -> epath.Path:
-    """The same question has the same file."""
-    digest = hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:8]
-    return run / "evaluations" / "{protocol}-{layer}-{step}-{}.json".format(digest, **question)
+def path_for(run: epath.Path, settings: dict[str, Any]) -> epath.Path:
+    """The same settings have the same file."""
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+    return run / "evaluations" / "{protocol}-{layer}-{step}-{}.json".format(digest, **settings)
 
 
-def store(run: epath.Path, question: dict[str, Any], result: Result) -> None:
-    layout.write_json(path_for(run, question), result)
+def store(run: epath.Path, settings: dict[str, Any], result: Result) -> None:
+    layout.write_json(path_for(run, settings), result)
 
 
 def read_all(run: epath.Path) -> list[Result]:

@@ -5,6 +5,7 @@ Shapes: F features, K classes, and S strengths of the penalty, solved side by si
 
 import functools
 import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,14 +17,16 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from instdisc_jax import devices
-from instdisc_jax.method.bank import dot, unpack
+from instdisc_jax.method.arithmetic import dot, unpack
 
 log = logging.getLogger(__name__)
 
 _CHUNK = 4096  # Examples at a time.
 _RANK = 1024  # Directions of the features that the preconditioner evens out.
-_MOST_PASSES = 500
+_MOST_PASSES, _PASSES_A_CALL = 500, 10
+_LINE_SECONDS = 10
 _TOLERANCE = 1e-5  # Of the expected gain of one more step, relative to the objective.
+_LBFGS = optax.scale_by_lbfgs(memory_size=10)
 
 Weights = Float[Array, "F+1 S K"]  # The last row is the bias.
 
@@ -60,8 +63,9 @@ def _average(function: Callable[..., PyTree], data: Data) -> PyTree:
         return optax.tree.add(sums, function(*_chunk(data, number)))
 
     zeros = optax.tree.zeros_like(jax.eval_shape(function, *_chunk(data, 0)))
-    sums = devices.total(lax.fori_loop(0, -(-len(data.values) // _CHUNK), add, zeros))
-    return optax.tree.scale(1 / devices.total((data.labels >= 0).sum()), sums)
+    sums = lax.fori_loop(0, -(-len(data.values) // _CHUNK), add, zeros)
+    sums, count = lax.psum((sums, (data.labels >= 0).sum()), devices.AXIS)
+    return optax.tree.scale(1 / count, sums)
 
 
 @devices.pmap
@@ -72,6 +76,7 @@ def standardise(data: Data) -> tuple[Float[Array, "F"], Float[Array, ""]]:
     return centre, jnp.where(square > 0, lax.rsqrt(square), 1)
 
 
+@devices.pmap
 def _directions(data: Data) -> tuple[Float[Array, "r"], Float[Array, "F r"]]:
     """The largest eigenvalues of the second moment, smallest first, and their vectors."""
 
@@ -111,13 +116,11 @@ class _Search(NamedTuple):
     memory: PyTree
 
 
-def _advance(
-    objective: Callable[[Array], tuple[Array, Array]], lbfgs: Any, old: _Search
-) -> _Search:
+def _advance(objective: Callable[[Array], tuple[Array, Array]], old: _Search) -> _Search:
     """One pass over the data. A problem takes its step, or halves it for the next pass."""
     point = old.point - old.length[:, None] * old.direction
     value, gradient = objective(point)
-    direction, memory = jax.vmap(lbfgs.update)(gradient, old.memory, point)
+    direction, memory = jax.vmap(_LBFGS.update)(gradient, old.memory, point)
     slope = (gradient * direction).sum(1)
     taken = _Search(point, value, direction, slope, jnp.ones_like(value), memory)
     better = (value < old.value - 1e-4 * old.length * old.slope) & (slope >= 0)
@@ -128,15 +131,29 @@ def _advance(
     return jax.tree.map(choose, taken, old._replace(length=old.length / 2))
 
 
+@functools.cache
+def _starter(problems: int, size: int) -> Callable[..., _Search]:
+    def start(_: Data) -> _Search:
+        point, ones = jnp.zeros((problems, size)), jnp.ones(problems)
+        return _Search(point, jnp.inf * ones, point, ones, ones, jax.vmap(_LBFGS.init)(point))
+
+    return devices.pmap(start)
+
+
 def _solve(
-    data: Data, penalties: Float[Array, "S"], kind: str, num_classes: int
-) -> tuple[Weights, Int[Array, ""]]:
-    """Minimises mean loss + penalty / 2 · ‖weights‖². As in scikit-learn, only an SVM's bias
-    counts among them.
+    search: _Search,
+    data: Data,
+    directions: tuple[Float[Array, "r"], Float[Array, "F r"]],
+    penalties: Float[Array, "S"],
+    kind: str,
+    num_classes: int,
+) -> tuple[_Search, Weights, Array]:
+    """A few passes towards the least mean loss + penalty / 2 · ‖weights‖², and whether more are
+    needed. As in scikit-learn, only an SVM's bias counts among the weights.
     """
     svm, shape = kind == "svm", (len(penalties), num_classes, data.values.shape[1] + 1)
     loss = _squared_hinge if svm else _cross_entropy
-    variances, vectors = _directions(data)
+    variances, vectors = directions
     # We search in coordinates in which the curvature is about 1 in every direction.
     scales = lax.rsqrt(jnp.r_[variances, 1][:, None] / num_classes + penalties)[..., None]
 
@@ -161,23 +178,20 @@ def _solve(
 
     def unfinished(search: _Search) -> Array:
         # A step that has been halved many times is lost in float32's rounding.
-        return ((search.slope > _TOLERANCE * search.value) & (search.length > 1e-4)).any()
+        gaining = (search.slope > _TOLERANCE * search.value) | jnp.isinf(search.value)
+        return (gaining & (search.length > 1e-4)).any()
 
-    lbfgs = optax.scale_by_lbfgs(memory_size=10)
-    point = jnp.zeros(shape).reshape(len(penalties) * (num_classes if svm else 1), -1)
-    ones = jnp.ones(len(point))
-    search = _Search(point, jnp.inf * ones, point, ones, ones, jax.vmap(lbfgs.init)(point))
-    passes, search = lax.while_loop(
-        lambda c: (c[0] == 0) | unfinished(c[1]) & (c[0] < _MOST_PASSES),
-        lambda c: (c[0] + 1, _advance(objective, lbfgs, c[1])),
+    _, search = lax.while_loop(
+        lambda c: unfinished(c[1]) & (c[0] < _PASSES_A_CALL),
+        lambda c: (c[0] + 1, _advance(objective, c[1])),
         (jnp.int32(0), search),
     )
-    return weights_at(search.point), passes
+    return search, weights_at(search.point), unfinished(search)
 
 
 @functools.cache
-def _solver(kind: str, num_classes: int) -> Callable[..., tuple[Weights, Array]]:
-    return devices.pmap(functools.partial(_solve, kind=kind, num_classes=num_classes))
+def _solver(kind: str, num_classes: int) -> devices.Pmapped:
+    return devices.pmap(functools.partial(_solve, kind=kind, num_classes=num_classes), donate=(0,))
 
 
 def fit(kind: str, data: Data, cs: Sequence[float], count: int, num_classes: int) -> Weights:
@@ -186,9 +200,21 @@ def fit(kind: str, data: Data, cs: Sequence[float], count: int, num_classes: int
     `count` is the number of examples.
     """
     penalties = devices.replicate(1 / (count * np.array(cs, np.float32)))
-    weights, passes = _solver(kind, num_classes)(data, penalties)
-    if devices.first(passes) == _MOST_PASSES:
-        log.info("The solver stopped at its limit of %d passes, for C = %s.", _MOST_PASSES, cs)
+    problems = len(cs) * (num_classes if kind == "svm" else 1)
+    search = _starter(problems, len(cs) * num_classes * (data.values.shape[-1] + 1) // problems)(
+        data
+    )
+    directions, told = _directions(data), time.monotonic()
+    for passes in range(_PASSES_A_CALL, _MOST_PASSES + 1, _PASSES_A_CALL):
+        search, weights, unfinished = _solver(kind, num_classes)(
+            search, data, directions, penalties
+        )
+        if not devices.first(unfinished):
+            return weights
+        if time.monotonic() - told > _LINE_SECONDS:
+            told = time.monotonic()
+            log.info("Fitting for C = %s: pass %d of at most %d.", cs, passes, _MOST_PASSES)
+    log.info("The solver stopped at its limit of %d passes, for C = %s.", _MOST_PASSES, cs)
     return weights
 
 

@@ -7,39 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
-from ml_collections import ConfigDict
-from tqdm import tqdm
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from instdisc_jax import devices, optim, recipe
-from instdisc_jax.config import defaults, updated
-from instdisc_jax.data import crops, loading
+from instdisc_jax import devices
+from instdisc_jax.data import crops, loading, order
 from instdisc_jax.data.batches import Batches
-from instdisc_jax.data.feed import Feed
 from instdisc_jax.data.split import Split
-from instdisc_jax.method.objective import batch_mean
+from instdisc_jax.method import Augmentation, losses
+from instdisc_jax.method.step import Batch, State, descend, images_of, init_descent, step_keys
 from instdisc_jax.models.encoder import Pixels, Weights
+from instdisc_jax.runs.run import Run
+from instdisc_jax.training import loop, optim
 
-# From (params, stats, pixels): S classifiers' logits, and new stats that all devices share.
-Forward = Callable[[Weights, Weights, Pixels], tuple[Float[Array, "S b K"], Weights]]
+# From params, stats, pixels and a key: S classifiers' logits, and any new parts of the state.
+Forward = Callable[[Weights, Weights, Pixels, PRNGKeyArray], tuple[Float[Array, "S b K"], State]]
 
 _BATCH_SIZE = 256
 
 
-def _plain_crops(config: ConfigDict, count: int, short_side: int) -> ConfigDict:
-    size = config.data.image_size
-    changes = {
-        "augment": defaults().augment,
-        "data.stored_size": crops.stored_size(size, short_side),
-        "train.batch_size": devices.round_up(min(_BATCH_SIZE, config.train.batch_size, count)),
-    }
-    # ImageNet's usual crops from 8% leave too little of a small image.
-    plain = {"min_area": 0.08 if size > 96 else 0.5, "color_strength": 0, "grey_probability": 0}
-    return updated(updated(config, changes), {"augment": plain})
-
-
 def fit(
-    config: ConfigDict,
+    run: Run,
     split: Split,
     labels: Int[np.ndarray, "N"],
     forward: Forward,
@@ -55,37 +42,37 @@ def fit(
 
     With several `rates`, each array of params has a leading axis with a classifier for each.
     """
-    rows = np.flatnonzero(labels >= 0)
-    split, survey = split.subset(rows), loading.survey(split)
-    config = _plain_crops(config, len(rows), survey.short_side)
-    config = updated(config, {"seed": seed, "train.epochs": epochs})
-    batches, steps = Batches(split, config, survey.channels), recipe.total_steps(config, len(rows))
-    augment = recipe.augmenter(config, batches.resident)
-    optimizer = optim.optimizer("sgd", weight_decay, sgd_momentum=0.9)
-    schedule = optim.schedule("step", config.train.batch_size / _BATCH_SIZE, steps, 0, milestones)
+    rows, side, survey = (
+        np.flatnonzero(labels >= 0),
+        run.architecture.image_size,
+        loading.survey(split),
+    )
+    stored = crops.stored_size(side, survey.short_side)
+    # ImageNet's usual crops from 8% leave too little of a small image.
+    augment = Augmentation(side, bool(stored), min_area=0.08 if side > 96 else 0.5, flip=True)
+    size = devices.round_up(min(_BATCH_SIZE, run.config.train.batch_size, len(rows)))
+    workers, steps = run.embedder().workers, epochs * order.steps_per_epoch(len(rows), size)
+    batches = Batches(split.subset(rows), augment, stored, survey.channels, size, seed, workers)
+    each_rate = optax.stateless_with_tree_map(lambda u, _: (jnp.array(rates) * u.T).T)
+    optimizer = optax.chain(optim.optimizer("sgd", weight_decay, sgd_momentum=0.9), each_rate)
+    schedule = optim.schedule("step", size / _BATCH_SIZE, steps, 0, milestones)
 
-    def step(state: Any, batch: Any, labels: Int[Array, "N"]) -> Any:
-        number, params, stats, momentum = state
-        (pixels,) = augment(jax.random.fold_in(jax.random.key(config.seed), number), batch)
+    def step(state: State, batch: Batch) -> Any:
+        augment_key, _, dropout_key = step_keys(state, devices.AXIS)
+        (pixels,) = augment(augment_key, images_of(batch), devices.AXIS)
+        index = jnp.where(batch["valid"], batch["index"], -1)
 
-        def loss_of(params: Weights) -> tuple[Array, Weights]:
-            logits, new_stats = forward(params, stats, pixels)
-            hot = jax.nn.one_hot(labels[batch["index"]], logits.shape[-1])
-            loss = optax.softmax_cross_entropy(logits, hot).sum(0, keepdims=True)
-            return batch_mean(loss, batch["valid"]), new_stats
+        def loss_of(params: Weights) -> Any:
+            logits, new = forward(params, state["stats"], pixels, dropout_key)
+            hot = jax.nn.one_hot(state["labels"][index], logits.shape[-1])
+            each = optax.softmax_cross_entropy(logits, hot).sum(0)
+            return losses.batch_mean(each, index, devices.AXIS), (new, None)
 
-        grads, new_stats = jax.grad(loss_of, has_aux=True)(params)
-        updates, momentum = optimizer.update(devices.mean(grads), momentum, params)
-        rate = schedule(number) * jnp.array(rates)
-        params = jax.tree.map(lambda p, u: p + (rate * u.T).T, params, updates)
-        return (number + 1, params, new_stats, momentum), number
+        return descend(state, loss_of, optimizer, schedule, devices.AXIS)[:2]
 
-    mapped_step, table = devices.pmap(step, donate=(0,)), devices.replicate(labels[rows])
-    params, stats = devices.replicate(weights)
-    state = devices.replicate(np.int32(0)), params, stats, devices.pmap(optimizer.init)(params)
-    quiet = None if devices.is_first_host() else True
-    with Feed(batches.between(0, steps)) as feed:
-        for _ in tqdm(range(steps), desc="Fitting", leave=False, disable=quiet):
-            state, done = mapped_step(state, feed.next(), table)
-            feed.started(done)
-    return devices.first(state[1:3])
+    first = devices.pmap(lambda *given: init_descent(seed, given[0], given[1], optimizer))
+    state = first(*devices.replicate(weights)) | {"labels": devices.replicate(labels[rows])}
+    take_step = devices.pmap(step, donate=(0,))
+    for _ in loop.run(take_step, state, batches, range(steps), lambda step: step % 50 == 0):
+        pass
+    return devices.first((state["params"], state["stats"]))

@@ -14,7 +14,7 @@ from scipy.sparse import coo_array, csgraph
 from instdisc_jax.data.workers import cores
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.gallery import Gallery
+from instdisc_jax.explore.gallery import Gallery
 
 THRESHOLD = 0.9
 _SUSPECT = 50  # A larger group is more often a chain of look-alikes than copies of one picture.

@@ -1,6 +1,7 @@
 """The report's pictures: thumbnails, augmented views, and places on the map."""
 
 import base64
+import dataclasses
 import math
 
 import cv2
@@ -12,13 +13,14 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.manifold import TSNE
 
-from instdisc_jax import devices, recipe
-from instdisc_jax.config import updated
-from instdisc_jax.data import crops, loading
+from instdisc_jax import devices
+from instdisc_jax.data import loading
 from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
-from instdisc_jax.gallery import Gallery
+from instdisc_jax.explore.gallery import Gallery
+from instdisc_jax.method.step import images_of
+from instdisc_jax.training import recipe
 
 _SIDE = 112
 
@@ -35,21 +37,16 @@ def thumbnails(gallery: Gallery, rows: list[int]) -> list[str]:
     if gallery.pictures is None:
         return [data_url(gallery.sketches[row][..., None]) for row in rows]
     side = min(2 * loading.survey(gallery.pictures).short_side, _SIDE)
-    shape = (256, side, side, 3)
-    batches = loading.in_order(
-        gallery.pictures, rows, lambda photo, _: crops.centre(photo, side), shape, Workers()
-    )
+    batches = loading.centres(gallery.pictures, rows, (256, side, side, 3), Workers())
     return [data_url(pixels) for loaded in batches for pixels in loaded.pixels]
 
 
 def views(config: ConfigDict, split: Split, count: int) -> list[list[str]]:
     """`count` views of each image, made by the code that trains."""
     size, side = devices.round_up(len(split)), config.data.image_size
-    changes = {"train.batch_size": size, "augment.views": 1, "data.processes": 0}
-    config = updated(config, changes)
-    batches = Batches(split, config, channels=3)
-    augment = recipe.augmenter(config, batches.resident)
-    mapped = devices.pmap(lambda seed, batch: augment(jax.random.key(seed), batch)[0])
+    augment = dataclasses.replace(recipe.augmentation(config), views=1)
+    batches = Batches(split, augment, config.data.stored_size, 3, size, config.seed, Workers())
+    mapped = devices.pmap(lambda n, x: augment(jax.random.key(n), images_of(x), devices.AXIS)[0])
     result = np.zeros((len(split), count, side, side, 3), np.uint8)
     for step, batch in enumerate(batches.between(0, count)):
         pixels = devices.joined(mapped(devices.replicate(np.int32(step)), batch))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from plotly.offline import get_plotlyjs
 
-from instdisc_jax import gallery, layout, metrics
 from instdisc_jax.config import flatten
 from instdisc_jax.evaluate import results
 from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.explore import duplicates, pictures
-from instdisc_jax.run import Run
+from instdisc_jax.explore import duplicates, gallery, pictures
+from instdisc_jax.runs import layout, metrics
+from instdisc_jax.runs.run import Run
 
 SEARCHED = 20_000  # Pictures searched for duplicates and outliers.
 MAPPED = 1_000

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from instdisc_jax import gallery
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.run import Run
+from instdisc_jax.explore import gallery
+from instdisc_jax.runs.run import Run
 
 MAX_K = 10_000
 

@@ -9,9 +9,7 @@ import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
 
-from instdisc_jax import devices
-from instdisc_jax.method import colour
-from instdisc_jax.method.step import Batch
+from instdisc_jax.method import axis, colour
 
 Image = Float[Array, "S S C"]
 Draw = Callable[[int], Float[Array, "K"]]  # Gives so many fresh numbers, uniform from 0 to 1.
@@ -22,34 +20,34 @@ _DRAWS = 48  # Enough for one view with everything switched on.
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The `augment` keys of the config, and these two."""
+    """The config's `augment` keys, with all changes off by default."""
 
     image_size: int
-    crop: bool  # False where the host has cropped already.
-    views: int
-    min_area: float
-    flip: bool
-    rotation: float
-    color_strength: float
-    hue_ratio: float
-    color_probability: float
-    grey_probability: float
-    grey_first: bool
-    gamma: float
-    blur_probability: float
-    solarize_probability: float
+    crop: bool = True  # False where the host has cropped already.
+    views: int = 1
+    min_area: float = 1.0
+    flip: bool = False
+    rotation: float = 0.0
+    color_strength: float = 0.0
+    hue_ratio: float = 1.0
+    color_probability: float = 1.0
+    grey_probability: float = 0.0
+    grey_first: bool = True
+    gamma: float = 0.0
+    blur_probability: float = 0.0
+    solarize_probability: float = 0.0
 
-
-def augment_batch(
-    a: Augmentation, resident: bool, key: PRNGKeyArray, batch: Batch
-) -> Float[Array, "V b S S C"]:
-    """Draws depend on an image's place in the global batch, and not on the device count."""
-    images = batch["images"][batch["index"]] if resident else batch["images"]
-    images = jnp.broadcast_to(images.swapaxes(0, 1), (a.views, len(images), *images.shape[2:]))
-    places = devices.position() * images.shape[1] + jnp.arange(images.shape[1])
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
-    numbers = jax.vmap(lambda k: jax.random.uniform(k, (a.views, _DRAWS)), 0, 1)(keys)
-    return jax.vmap(jax.vmap(lambda x, u: augment(a, x, u)))(images, numbers)
+    def __call__(
+        self, key: PRNGKeyArray, images: UInt8[Array, "b *V T T C"], axis_name: axis.Name = None
+    ) -> Float[Array, "V b S S C"]:
+        """Draws depend on an image's place in the global batch, and not on the device count."""
+        size = len(images)
+        images = images.reshape(size, -1, *images.shape[-3:]).swapaxes(0, 1)
+        images = jnp.broadcast_to(images, (self.views, *images.shape[1:]))
+        places = axis.device_number(axis_name) * size + jnp.arange(size)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+        numbers = jax.vmap(lambda k: jax.random.uniform(k, (self.views, _DRAWS)), 0, 1)(keys)
+        return jax.vmap(jax.vmap(lambda x, u: augment(self, x, u)))(images, numbers)
 
 
 def augment(

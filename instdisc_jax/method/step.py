@@ -1,99 +1,117 @@
-"""The train step: pure, and run under pmap with the state donated."""
+"""The train step: pure, and made to run under pmap with the state donated."""
 
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, Scalar, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
 
-from instdisc_jax import devices
-from instdisc_jax.method import bank
-from instdisc_jax.method.objective import Memory, Objective, batch_mean, total_loss
-from instdisc_jax.models.encoder import Weights, normalize
+from instdisc_jax.method import axis
+from instdisc_jax.method.bank import Bank
+from instdisc_jax.method.losses import Loss, batch_mean
 
-
-class State(TypedDict):
-    """Everything that changes. All but the bank is the same on every device."""
-
-    step: Int[Array, ""]
-    seed: Int[Array, ""]
-    params: Weights
-    stats: Weights
-    optimizer: PyTree
-    bank: bank.Shard
-    log_z: Scalar
-    skipped: Int[Array, ""]  # Steps that were not finite,
-    skipped_in_a_row: Int[Array, ""]  # and how many of them came last.
+Weights = dict[str, Any]  # Nested dicts of arrays.
+State = dict[str, Any]  # Everything that changes. All but the bank is the same on every device.
+Metrics = dict[str, Array]
+# `index` [b]; `valid` [b], false for unreadable images and for repeats that fill the batch; and
+# uint8 `images` [b, ...], or else a `table` of all N images that stays on the device.
+Batch = dict[str, Array]
+Augment = Callable[[PRNGKeyArray, UInt8[Array, "b ..."], axis.Name], Float[Array, "V b S S C"]]
+# From params, stats, pixels and a key for dropout: unit vectors, and the new stats.
+Encode = Callable[[Weights, Weights, Array, PRNGKeyArray], tuple[Float[Array, "n D"], Weights]]
 
 
-class Batch(TypedDict):
-    # One picture or V crops of each image; or, for data that lives on the device, of all N.
-    images: UInt8[Array, "b V S S C"]
-    index: Int[Array, "b"]
-    valid: Bool[Array, "b"]  # False for unreadable images and for repeats that fill the batch.
+def init_descent(
+    seed: Any, params: Weights, stats: Weights, optimizer: optax.GradientTransformation
+) -> State:
+    counters = {name: jnp.int32(0) for name in ("step", "skipped", "skipped_in_a_row")}
+    weights = {"params": params, "stats": stats, "optimizer": optimizer.init(params)}
+    return counters | weights | {"seed": jnp.int32(seed)}
+
+
+def init_state(
+    seed: Any,
+    params: Weights,
+    stats: Weights,
+    bank: Bank,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+) -> State:
+    """The loss's learned part joins the encoder's, as `params["loss"]`."""
+    own = dict(loss.init(jax.random.fold_in(jax.random.key(seed), 2**32 - 2), bank))
+    params = params | {"loss": own.pop("params", {})}
+    own.pop("metrics", None)
+    return init_descent(seed, params, stats, optimizer) | {"bank": bank, "loss": own}
+
+
+def step_keys(state: State, axis_name: axis.Name) -> tuple[PRNGKeyArray, ...]:
+    """For augmentation, for the loss, and for this device's dropout."""
+    key = jax.random.fold_in(jax.random.key(state["seed"]), state["step"])
+    dropout = jax.random.fold_in(jax.random.fold_in(key, 2), axis.device_number(axis_name))
+    return *jax.random.split(key), dropout
+
+
+def images_of(batch: Batch) -> UInt8[Array, "b ..."]:
+    return batch["table"][batch["index"]] if "table" in batch else batch["images"]
+
+
+def descend(
+    state: State,
+    loss_of: Callable[[Weights], tuple[Scalar, tuple[State, Any]]],
+    optimizer: optax.GradientTransformation,
+    schedule: optax.Schedule,
+    axis_name: axis.Name,
+) -> tuple[State, Metrics, Any]:
+    """One step of the optimiser, or none if it would not be finite.
+
+    Beside the loss, `loss_of` gives new parts of the state, and anything to hand back.
+    """
+    (loss, (new, rest)), grads = jax.value_and_grad(loss_of, has_aux=True)(state["params"])
+    loss, grads, new = axis.mean((loss, grads, new), axis_name)
+    updates, new["optimizer"] = optimizer.update(grads, state["optimizer"], state["params"])
+    rate, norm = jnp.float32(schedule(state["step"])), optax.tree.norm(grads)
+    new["params"] = jax.tree.map(lambda p, u: p + rate * u, state["params"], updates)
+    finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+    new = jax.tree.map(lambda x, y: jnp.where(finite, x, y), new, {k: state[k] for k in new})
+    new |= {"step": state["step"] + 1, "skipped": state["skipped"] + ~finite}
+    new["skipped_in_a_row"] = jnp.where(finite, 0, state["skipped_in_a_row"] + 1)
+    return state | new, {"loss": loss, "gradient_norm": norm, "learning_rate": rate}, rest
 
 
 def train_step(
     state: State,
     batch: Batch,
     *,
-    augment: Callable[[PRNGKeyArray, Batch], Float[Array, "V b S S C"]],
-    encode: Callable[..., tuple[dict[str, Array], Weights]],
-    objective: Objective,
+    augment: Augment,
+    encode: Encode,
+    loss: Loss,
     optimizer: optax.GradientTransformation,
-    schedule: optax.Schedule,
     bank_momentum: float,
-) -> tuple[State, dict[str, Array]]:
-    index, valid = batch["index"], batch["valid"]
-    key = jax.random.fold_in(jax.random.key(state["seed"]), state["step"])
-    augment_key, negatives_key = jax.random.split(key)
-    views = augment(augment_key, batch)
-    own = bank.read(state["bank"], index)
+    schedule: optax.Schedule = lambda step: 1.0,
+) -> tuple[State, Metrics]:
+    """`schedule` scales the optimiser's updates, and follows the step even past skipped ones."""
+    bank, name = state["bank"], state["bank"].axis_name
+    index = jnp.where(batch.get("valid", True), batch["index"], -1)
+    augment_key, loss_key, dropout_key = step_keys(state, name)
+    views = augment(augment_key, images_of(batch), name)
 
     def loss_of(params: Weights) -> tuple[Scalar, Any]:
-        outputs, stats = encode(params, state["stats"], views.reshape(-1, *views.shape[2:]))
-        features = outputs["embedding"].reshape(len(views), len(index), -1)
-        memory = Memory(state["bank"], index, valid, own, state["log_z"], params.get("classifier"))
-        loss, term = total_loss(objective, negatives_key, features, memory)
-        return loss, (features, stats, term)
+        params, pixels = dict(params), views.reshape(-1, *views.shape[2:])
+        own = state["loss"] | {"params": params.pop("loss")}
+        features, stats = encode(params, state["stats"], pixels, dropout_key)
+        features = features.reshape(*views.shape[:2], -1)
+        value, new = loss.apply(own, loss_key, features, index, bank)
+        kept = {key: new.get(key, old) for key, old in state["loss"].items()}
+        return value, ({"stats": stats, "loss": kept}, (features, new.get("metrics", {})))
 
-    (loss, (features, stats, term)), grads = jax.value_and_grad(loss_of, has_aux=True)(
-        state["params"]
-    )
-    loss, grads, stats = devices.mean((loss, grads, stats))
-    updates, optimizer_state = optimizer.update(grads, state["optimizer"], state["params"])
-    rate = schedule(state["step"])
-    params = jax.tree.map(lambda p, u: p + rate * u, state["params"], updates)
-    rows = normalize(bank_momentum * own + (1 - bank_momentum) * features.mean(0))
+    state, metrics, (features, logged) = descend(state, loss_of, optimizer, schedule, name)
+    finite = state["skipped_in_a_row"] == 0
+    state["bank"] = bank.update(jnp.where(finite, index, -1), features, bank_momentum)
 
-    gradient_norm = optax.tree.norm(grads)
-    finite = jnp.isfinite(loss) & jnp.isfinite(gradient_norm)
-    new = {"params": params, "stats": stats, "optimizer": optimizer_state, "log_z": term.log_z}
-    old = {name: state[name] for name in new}  # type: ignore[literal-required]
-    state = {
-        **jax.tree.map(lambda x, y: jnp.where(finite, x, y), new, old),  # type: ignore[typeddict-item]
-        "bank": bank.write(state["bank"], index, rows, valid & finite),
-        "step": state["step"] + 1,
-        "seed": state["seed"],
-        "skipped": state["skipped"] + ~finite,
-        "skipped_in_a_row": jnp.where(finite, 0, state["skipped_in_a_row"] + 1),
-    }
-    metrics = {"loss": loss, "gradient_norm": gradient_norm, "learning_rate": jnp.float32(rate)}
-    return state, metrics | _diagnostics(features, own, batch, term.relatives)
-
-
-def _diagnostics(
-    features: Float[Array, "V b D"],
-    own: Float[Array, "b D"],
-    batch: Batch,
-    relatives: Int[Array, "b K"] | None,
-) -> dict[str, Array]:
-    bank_similarity = batch_mean((features * own).sum(-1), batch["valid"])
-    bank_similarity, centre = devices.mean((bank_similarity, features.mean((0, 1))))
+    to_own_row = batch_mean((features * bank.read(index)).sum(-1), index, name)
+    to_own_row, centre, logged = axis.mean((to_own_row, features.mean((0, 1)), logged), name)
     # The mean similarity of all pairs is the squared length of the mean feature.
-    metrics = {"bank_similarity": bank_similarity, "batch_similarity": jnp.square(centre).sum()}
-    if relatives is not None:
-        metrics["relatives"] = devices.gather(jnp.c_[batch["index"], relatives])
-    return metrics
+    metrics |= {"bank_similarity": to_own_row, "batch_similarity": jnp.square(centre).sum()}
+    return state, logged | metrics

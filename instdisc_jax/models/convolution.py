@@ -1,6 +1,6 @@
-"""Convolution: XLA's on an accelerator, and matrix products on a CPU.
+"""Convolution for a CPU.
 
-On a CPU, XLA's gradient for the weights runs at a fraction of its matrix product's rate, and a map
+There, XLA's gradient for the weights runs at a fraction of its matrix product's rate, and a map
 smaller than the kernel takes a hundred times too long. So each pass is written here as products:
 by Winograd's algorithm where it applies, and else of the kernel with the input's patches.
 """
@@ -15,8 +15,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from instdisc_jax import devices
-
 Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
@@ -30,8 +28,6 @@ _POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 1 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """`lax.conv` with the same stride and zero padding on both axes."""
-    if not devices.on_cpu():
-        return _xla(x, kernel, stride, padding)
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:

@@ -1,5 +1,6 @@
-"""The encoder: pixels, backbone, head, unit vector; as a pure function of plain dicts."""
+"""The encoder: pixels, any NNX backbone, head, unit vector; as a pure function of plain dicts."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,75 +8,120 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
-from ml_collections import ConfigDict
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from instdisc_jax import devices
+from instdisc_jax.errors import InputError
+from instdisc_jax.method.arithmetic import normalize
+from instdisc_jax.method.step import Weights
 from instdisc_jax.models.layers import Layers, Unit
 from instdisc_jax.models.plain import Plain
 from instdisc_jax.models.resnet import RESNETS, ResNet
+from instdisc_jax.models.vit import VITS, VisionTransformer
 
-Weights = dict[str, Any]  # Nested dicts of arrays.
 Pixels = Float[Array, "b S S C"]  # From 0 to 1. C is 3, or 1 for grey.
+Outputs = dict[str, Array]  # By layer.
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """The config's `model` keys, and what else the encoder depends on."""
+
+    name: str
+    stem: str
+    head: str
+    dim: int
+    init: str
+    half_precision: bool
+    batch_norm_axis: str | None
+    factory: Callable[[nnx.Rngs], nnx.Module] | None  # Of a backbone from outside the package.
+    image_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    seed: int
+    on_cpu: bool
 
 
 class Encoder(NamedTuple):
-    """`apply(params, stats, pixels)` gives every layer's output by name, and the new `stats`."""
+    """`apply(params, stats, pixels, key)` gives every layer's output, and the new `stats`."""
 
-    apply: Callable[[Weights, Weights, Pixels], tuple[dict[str, Array], Weights]]
+    apply: Callable[..., tuple[Outputs, Weights]]
     params: Weights  # Untrained.
-    stats: Weights  # BatchNorm's running statistics.
+    stats: Weights  # All other variables, such as BatchNorm's, but for random keys.
     width: int  # Of the pooled features.
 
 
-def normalize(x: Float[Array, "*batch D"]) -> Float[Array, "*batch D"]:
-    # Clamping the norm instead would give NaN gradients at zero.
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
+def _backbone(a: Architecture, layers: Layers, rngs: nnx.Rngs) -> Any:
+    small = a.stem == "small"
+    if a.factory:
+        return a.factory(rngs)
+    if a.name in VITS:
+        return VisionTransformer(a.name, a.image_size, 4 if small else 16, layers.dtype, rngs)
+    return ResNet(layers, a.name, small) if a.name in RESNETS else Plain(layers, a.name)
+
+
+def _pooled(x: Array | Outputs) -> Outputs:
+    if isinstance(x, dict):
+        return x
+    return {"pooled": x} if x.ndim == 2 else {"features": x, "pooled": x.mean(range(1, x.ndim - 1))}
+
+
+def _width(a: Architecture, backbone: Any) -> int:
+    if not isinstance(backbone, nnx.Module):
+        raise InputError(f"model.name={a.name} must give an nnx.Module, not {type(backbone)}.")
+    x = nnx.eval_shape(lambda net: net(jnp.zeros((2, a.image_size, a.image_size, 3))), backbone)
+    shape: Any = getattr(x.get("pooled") if isinstance(x, dict) else x, "shape", ())
+    if len(shape) < 2 or shape[0] != 2:
+        raise InputError(f"model.name={a.name} must give [B, F] or [B, h, w, F], not {x}, for B=2.")
+    return shape[-1]
 
 
 class _Network(nnx.Module):
-    def __init__(self, layers: Layers, model: ConfigDict):
-        self.backbone = (
-            ResNet(layers, model.name, model.stem == "small")
-            if model.name in RESNETS
-            else Plain(layers, model.name)
-        )
-        self.kind, width = model.head, self.backbone.width
+    def __init__(self, a: Architecture, layers: Layers):
+        self.backbone = _backbone(a, layers, nnx.Rngs(a.seed))
+        self.width = _width(a, self.backbone) if a.factory else self.backbone.width
+        self.kind = a.head
         if self.kind == "mlp":
-            self.hidden = Unit(layers, layers.linear(width, width, bias=False))
+            self.hidden = Unit(layers, layers.linear(self.width, self.width, bias=False))
         if self.kind != "none":
-            self.head = layers.linear(width, model.dim)
+            self.head = layers.linear(self.width, a.dim)
 
-    def __call__(self, x: Pixels) -> dict[str, Array]:
-        outputs = self.backbone(x)
-        x = outputs["pooled"]
-        if self.kind == "mlp":
-            x = self.hidden(x)
-        if self.kind != "none":
-            x = self.head(x)
+    def __call__(self, x: Pixels) -> Outputs:
+        outputs = _pooled(self.backbone(x))
+        x = self.hidden(outputs["pooled"]) if self.kind == "mlp" else outputs["pooled"]
+        x = x if self.kind == "none" else self.head(x)
         return outputs | {"embedding": normalize(x.astype(jnp.float32))}
 
 
-def build(config: ConfigDict, *, training: bool) -> Encoder:
+def _flat(state: nnx.State) -> dict[tuple[Any, ...], Any]:
+    return flatten_dict(nnx.to_pure_dict(state))
+
+
+def _as_stored(flat: dict[tuple[Any, ...], Any]) -> Weights:
+    """A checkpoint's keys are text, even for places in a list."""
+    return unflatten_dict({tuple(map(str, path)): x for path, x in flat.items()})
+
+
+def build(a: Architecture, *, training: bool) -> Encoder:
     """In training, BatchNorm uses the batch, and accelerators may compute in bfloat16."""
-    half = training and config.model.half_precision and not devices.on_cpu()
-    layers = Layers(
-        np.random.default_rng(config.seed),
-        he_init=config.model.init == "he",
-        dtype=jnp.bfloat16 if half else jnp.float32,
-        training=training,
-        synchronised=config.model.sync_batch_norm,
-    )
-    untrained = _Network(layers, config.model)
-    graph, params, stats = nnx.split(untrained, nnx.Param, nnx.BatchStat)  # type: ignore[misc]
-    own = list(params)  # A caller's `params` may hold a classifier too.
-    mean, std = np.float32(config.data.mean), np.float32(config.data.std)
+    dtype = jnp.bfloat16 if training and a.half_precision and not a.on_cpu else jnp.float32
+    rng = np.random.default_rng(a.seed)
+    network = _Network(a, Layers(rng, a.init == "he", dtype, a.batch_norm_axis, a.on_cpu))
+    (network.train if training else network.eval)()
+    graph, *parts = nnx.split(network, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
+    params, keys, counts, stats = map(_flat, parts)
+    learned, mean, std = list(params), np.array(a.mean, "f4"), np.array(a.std, "f4")
 
-    def apply(params: Weights, stats: Weights, pixels: Pixels) -> tuple[dict[str, Array], Weights]:
-        network = nnx.merge(graph, {name: params[name] for name in own}, stats, copy=True)
-        outputs = network(((pixels - mean) / std).astype(layers.dtype))
-        return outputs, nnx.to_pure_dict(nnx.state(network, nnx.BatchStat))
+    def apply(
+        params: Weights, old: Weights, pixels: Pixels, key: PRNGKeyArray | None = None
+    ) -> tuple[Outputs, Weights]:
+        given = flatten_dict(params) | flatten_dict(old)
+        values = {path: given[tuple(map(str, path))] for path in (*learned, *stats)} | keys | counts
+        if key is not None:
+            for number, (path, like) in enumerate(keys.items()):
+                values[path] = jax.random.split(jax.random.fold_in(key, number), like.shape)
+        merged = nnx.merge(graph, unflatten_dict(values), copy=True)
+        outputs, values = merged((pixels - mean) / std), _flat(nnx.state(merged))
+        return outputs, _as_stored({path: values[path] for path in stats})
 
-    return Encoder(
-        apply, nnx.to_pure_dict(params), nnx.to_pure_dict(stats), untrained.backbone.width
-    )
+    return Encoder(apply, _as_stored(params), _as_stored(stats), network.width)

@@ -10,15 +10,21 @@ from instdisc_jax import devices
 from instdisc_jax.config import AUTO, flatten, updated
 from instdisc_jax.data import crops
 from instdisc_jax.data.workers import cores
+from instdisc_jax.models.resnet import RESNETS
+from instdisc_jax.models.vit import VITS
 
 log = logging.getLogger(__name__)
 
-# Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies a ResNet's by 16.
+# Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies it by 16.
 _COST = {"tiny": 1, "compact": 50, "resnet18": 12, "resnet34": 24, "resnet50": 30}
-_COST |= {"alexnet": 5, "vgg16": 100}
+_COST |= {"alexnet": 5, "vgg16": 100, "vit_tiny": 8, "vit_small": 30, "vit_base": 115}
 # Cost-weighted pixels to train on: a few minutes' worth for each, give or take.
 _CORE_BUDGET, _ACCELERATOR_BUDGET = 3.0e8, 2.0e12
 _EPOCHS = (5, 400)
+
+
+def has_stem(model: str) -> bool:
+    return model in RESNETS or model in VITS
 
 
 def _sizes(num_instances: int, short_side: int) -> tuple[int, str]:
@@ -36,7 +42,8 @@ def _epochs(config: ConfigDict, num_instances: int) -> int:
     name, budget = config.model.name, _ACCELERATOR_BUDGET * jax.device_count()
     if devices.on_cpu():  # XLA gains little from more cores than these.
         budget = _CORE_BUDGET * min(cores(), 8)
-    cost = _COST[name] * (16 if name.startswith("resnet") and config.model.stem == "small" else 1)
+    cost = _COST.get(name, _COST["resnet18"])  # For outside code, a guess.
+    cost *= 16 if has_stem(name) and config.model.stem == "small" else 1
     cost *= num_instances * config.augment.views * config.data.image_size**2
     return min(max(round(budget / cost), _EPOCHS[0]), _EPOCHS[1])
 
@@ -67,7 +74,7 @@ def announce(given: ConfigDict, config: ConfigDict) -> None:
     chosen = {key: config[key] for key, value in flatten(given).items() if value == AUTO}
     chosen.pop("data.stored_size", None)
     chosen.pop("data.processes", None)  # Chosen on each machine anew.
-    if not config.model.name.startswith("resnet"):
+    if not has_stem(config.model.name):
         chosen.pop("model.stem", None)
     if chosen:
         log.info("Chose %s.", ", ".join(f"{key}={value}" for key, value in chosen.items()))

@@ -10,18 +10,18 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from instdisc_jax import checkpoint, layout
 from instdisc_jax.config import AUTO, flatten, for_resuming, updated, validate
 from instdisc_jax.data import loading, order
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import labelled
-from instdisc_jax.training import automatic
+from instdisc_jax.method.step import State
+from instdisc_jax.runs import checkpoint, code, layout
+from instdisc_jax.training import automatic, recipe
 
 log = logging.getLogger(__name__)
 
 _FINGERPRINTED = 16
-_MOST_PARAMETRIC = 2**28  # Numbers in the baseline's layer, which every device holds whole.
+_MOST_LEARNED = 2**28  # Numbers that a loss learns, which every device holds whole.
 
 
 class Plan(NamedTuple):
@@ -30,15 +30,15 @@ class Plan(NamedTuple):
     fingerprint: dict[str, int]
     channels: int
     resuming: bool
+    shapes: State
 
 
-def plan(config: ConfigDict, path: epath.Path, dataset: Dataset) -> Plan:
+def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: bool) -> Plan:
+    named = config.model.name, config.loss.name
     init = config.init and str(layout.locate(config.init))
     config = updated(config, {"data.source": dataset.source, "init": init})
     if dataset.folder and str(dataset.folder) == str(path.resolve()):
         raise InputError(f"--workdir={path} is the picture folder; choose a folder inside it.")
-    if config.eval.baselines:
-        config.eval.baselines = _has_labels(dataset)
     split = sample(dataset.train, config)
     stored = layout.read_manifest(path) if (path / "run.json").exists() else None
     resuming = stored is not None and bool(checkpoint.steps(path))
@@ -50,16 +50,11 @@ def plan(config: ConfigDict, path: epath.Path, dataset: Dataset) -> Plan:
         config = automatic.resolve(_inherit(config), len(split), survey.short_side)
         rows = np.unique(np.linspace(0, len(split) - 1, _FINGERPRINTED, dtype=np.int64))
         fingerprint = _fingerprint(split, rows.tolist())
-    _check(config, len(split))
+    if not trust_code:  # With "auto", a model's name may have come from a stored run.
+        code.refuse(path if resuming else layout.locate(init), config, named)
+    shapes = _checked_shapes(config, len(split))
     automatic.announce(given, config)
-    return Plan(config, split, fingerprint, survey.channels, resuming)
-
-
-def _has_labels(dataset: Dataset) -> bool:
-    try:
-        return labelled.test_split(dataset) is not None
-    except InputError:
-        return False
+    return Plan(config, split, fingerprint, survey.channels, resuming, shapes)
 
 
 def sample(split: Split, config: ConfigDict) -> Split:
@@ -69,7 +64,7 @@ def sample(split: Split, config: ConfigDict) -> Split:
     return split.subset(np.sort(order.shuffled(places, len(split), config.seed, 2**32 - 1)))
 
 
-def _check(config: ConfigDict, num_instances: int) -> None:
+def _checked_shapes(config: ConfigDict, num_instances: int) -> State:
     validate(config)
     size, count = config.train.batch_size, jax.device_count()
     if size % count:
@@ -79,9 +74,13 @@ def _check(config: ConfigDict, num_instances: int) -> None:
         )
     if config.model.head == "none":
         raise InputError("model.head=none is for imported weights; train with linear or mlp.")
-    if config.loss.name == "parametric" and num_instances * config.model.dim > _MOST_PARAMETRIC:
-        most = _MOST_PARAMETRIC // config.model.dim
-        raise InputError(f"loss.name=parametric takes at most {most} images; use softmax or nce.")
+    shapes = recipe.state_shapes(config, num_instances)
+    if (learned := sum(x.size for x in jax.tree.leaves(shapes["params"]["loss"]))) > _MOST_LEARNED:
+        raise InputError(
+            f"loss.name={config.loss.name} would learn {learned} numbers for these images, above "
+            f"the limit of {_MOST_LEARNED}; use softmax or nce."
+        )
+    return shapes
 
 
 def _inherit(config: ConfigDict) -> ConfigDict:
@@ -92,7 +91,7 @@ def _inherit(config: ConfigDict) -> ConfigDict:
     if not checkpoint.steps(layout.locate(config.init)):
         raise InputError(f"--init={config.init} has no checkpoint yet; train it first.")
     for key in ("model.name", "model.stem"):
-        matters = key == "model.name" or theirs["model.name"].startswith("resnet")
+        matters = key == "model.name" or automatic.has_stem(theirs["model.name"])
         if matters and ours[key] not in (AUTO, theirs[key]):
             raise InputError(f"--init={config.init} has {key}={theirs[key]}, not {ours[key]}.")
     keys = ["model.name", "model.stem", "data.mean", "data.std"]
@@ -106,10 +105,16 @@ def _resumed_config(config: ConfigDict, stored: layout.Manifest, path: epath.Pat
     if stored.config.init:  # As `_inherit` did.
         config = updated(config, {key: stored.config[key] for key in ("data.mean", "data.std")})
     config, changes = for_resuming(stored.config, config)
-    if changes:
-        more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+    if len(changes) == 1 and (more := config.train.epochs - stored.config.train.epochs) > 0:
         raise InputError(
-            f"{path} was trained with {'; '.join(changes[:3])}{more}. Resume with the same "
+            f"{path} has a schedule of {stored.config.train.epochs} epochs, which cannot grow. To "
+            f"go on from its weights and bank, give --init={path} --config.train.epochs={more} "
+            "and another --workdir."
+        )
+    if changes:
+        rest = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+        raise InputError(
+            f"{path} was trained with {'; '.join(changes[:3])}{rest}. Resume with the same "
             "settings, or choose another --workdir."
         )
     return config
@@ -125,6 +130,13 @@ def _fingerprint(split: Split, rows: list[int]) -> dict[str, int]:
     return checksums
 
 
+def same_images(split: Split, run: epath.Path) -> bool:
+    """The run's ids in its order, and the same content in most that it has checksums of."""
+    stored = layout.read_manifest(run).fingerprint
+    found = _fingerprint(split, list(map(int, stored))) if split.ids == layout.read_ids(run) else {}
+    return 2 * len(found.items() & stored.items()) >= max(len(stored), 1)
+
+
 def _resumed_split(
     dataset: Dataset, listed: Split, stored: layout.Manifest, path: epath.Path
 ) -> Split:
@@ -132,8 +144,7 @@ def _resumed_split(
     ids, split = layout.read_ids(path), listed
     if listed.ids != ids and dataset.folder and dataset.source == stored.config.data.source:
         split = dataset.train.select(ids)
-    found = _fingerprint(split, list(map(int, stored.fingerprint))) if split.ids == ids else {}
-    if 2 * len(found.items() & stored.fingerprint.items()) < max(len(stored.fingerprint), 1):
+    if not same_images(split, path):
         raise InputError(
             f"{path} was trained on other data, the {len(ids)} images of "
             f"{stored.config.data.source}. Choose another --workdir; --init={path} keeps the "

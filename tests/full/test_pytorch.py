@@ -1,6 +1,7 @@
 """Against PyTorch, torchvision and timm's published weights."""
 
 import os
+import re
 
 import jax
 import numpy as np
@@ -13,11 +14,12 @@ from huggingface_hub import hf_hub_download
 from support import scene
 
 import instdisc_jax
-from instdisc_jax import optim
 from instdisc_jax.config import updated
 from instdisc_jax.convert import torchvision as names
 from instdisc_jax.data import crops
 from instdisc_jax.models import encoder
+from instdisc_jax.runs.embedding import architecture
+from instdisc_jax.training import optim
 
 
 def normalised(images, data):
@@ -76,7 +78,7 @@ def test_a_pickle_that_would_run_code_is_refused(cli, tmp_path):
 
 def test_two_steps_of_sgd_move_weights_and_batch_norm_as_in_pytorch():
     config = updated(instdisc_jax.preset("cifar10"), {"data.image_size": 16})
-    apply, params, stats, _ = encoder.build(config, training=True)
+    apply, params, stats, _ = encoder.build(architecture(config), training=True)
 
     def as_theirs(*trees):
         leaves = [pair for tree in trees for pair in jax.tree.leaves_with_path(tree)]
@@ -123,3 +125,27 @@ def test_crops_are_distributed_as_torchvisions(shape):
     ours = np.array([crops._box(*shape, 0.2, row) for row in numbers])
     quantiles = (np.quantile(x, [0.1, 0.5, 0.9], axis=0) for x in (ours, theirs))
     np.testing.assert_allclose(*quantiles, atol=0.03)
+
+
+def test_the_vision_transformer_computes_what_timms_does():
+    config = updated(
+        instdisc_jax.preset("imagenet"), {"model.name": "vit_tiny", "data.image_size": 32}
+    )
+    apply, params, stats, _ = encoder.build(architecture(config), training=False)
+    net = timm.create_model("vit_tiny_patch16_224", img_size=32, num_classes=0).eval()
+    theirs = {name: x.numpy() for name, x in net.state_dict().items()}
+    theirs["pos_embed"][0, 0] += theirs["cls_token"][0, 0]
+    kernel = theirs["patch_embed.proj.weight"].transpose(0, 2, 3, 1).reshape(192, -1)
+    theirs |= {"embed.weight": kernel, "embed.bias": theirs["patch_embed.proj.bias"]}
+
+    def take(path, ours):
+        if path[0].key == "positions":
+            return theirs["pos_embed"][0].copy()
+        name = re.sub(r"(qkv|proj)", r"attn.\1", names.name_of(path)).replace(".fc", ".mlp.fc")
+        return names.to_ours(theirs[name])
+
+    params["backbone"] = jax.tree.map_with_path(take, params["backbone"])
+    theirs["pos_embed"][0, 0] -= theirs["cls_token"][0, 0]
+    images = np.stack([scene(n, 32, 32) for n in range(2)])
+    ours = jax.jit(apply)(params, stats, np.float32(images / 255))[0]["pooled"]
+    assert error(ours, net(normalised(images, config.data)).detach().numpy()) < 1e-4

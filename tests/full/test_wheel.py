@@ -6,7 +6,7 @@ import sys
 from support import AS_USERS_RUN, ROOT, flags
 
 
-def test_an_installed_wheel_trains_and_reports_outside_the_checkout(tmp_path):
+def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_checkout(tmp_path):
     unwanted = shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__", "tests")
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted), tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site]
@@ -21,3 +21,6 @@ def test_an_installed_wheel_trains_and_reports_outside_the_checkout(tmp_path):
     options = flags({"train.epochs": 1, "train.batch_size": 200})
     assert "raw pixels" in run(site / "bin/instdisc", "train", "demo", *options)
     assert "report.html" in run(site / "bin/instdisc", "report", "runs/demo-demo")
+    results = {"bank_only": "equal NumPy", "own_encoder": "same bank", "own_loss": "Margin 0.10"}
+    for name, words in results.items():
+        assert words in run(sys.executable, shutil.copy(ROOT / f"examples/{name}.py", tmp_path))

@@ -1,7 +1,6 @@
 """Orbax checkpoints: nested dicts of arrays with no device axis, in RUN/checkpoints/STEP."""
 
 import contextlib
-import functools
 import itertools
 import logging
 import os
@@ -14,10 +13,12 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
-from instdisc_jax import devices, layout
+from instdisc_jax import devices
 from instdisc_jax.errors import InputError, RunError
+from instdisc_jax.runs import layout
 
 log = logging.getLogger(__name__)
 
@@ -78,16 +79,17 @@ def _checksum(tree: PyTree) -> np.ndarray:
 
 
 def _read(path: epath.Path, args_for: Callable[[Tree], Tree]) -> Tree:
-    """`args_for` takes the stored tree's outline, and says how to restore the parts wanted."""
+    """`args_for` takes the stored tree's shapes, and says how to restore the parts wanted."""
     problem, tree = "", {}
     try:
         # Unlike a Checkpointer, the handler does not wait for hosts that have failed.
         handler = ocp.PyTreeCheckpointHandler()
-        outline = handler.metadata(path).tree
-        args = args_for(outline)
-        args["checksums"] = _as_numpy(outline["checksums"])
+        stored = handler.metadata(path).tree
+        args = args_for(stored) | {"checksums": _as_numpy(stored["checksums"])}
         item = jax.tree.map(lambda _: 0, args)
         tree = handler.restore(path, args=ocp.args.PyTreeRestore(item, args, partial_restore=True))
+    except InputError:
+        raise
     except Exception as error:  # Orbax and TensorStore raise all kinds.
         problem = _cause(error)
     if devices.on_any_host(bool(problem)):
@@ -99,30 +101,44 @@ def _read(path: epath.Path, args_for: Callable[[Tree], Tree]) -> Tree:
     return tree
 
 
-def _as_numpy(outline: PyTree) -> PyTree:
-    return jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), outline)
+def _as_numpy(stored: PyTree) -> PyTree:
+    return jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
 
 
 def read(run: epath.Path, step: int, names: Sequence[str]) -> Tree:
-    """These parts of a checkpoint, as NumPy arrays."""
+    """These parts of a checkpoint, as NumPy arrays. A part with no arrays is not stored."""
     path = run / "checkpoints" / str(step)
-    return _read(path, lambda outline: {name: _as_numpy(outline[name]) for name in names})
+    found = _read(path, lambda x: {name: _as_numpy(x[name]) for name in names if name in x})
+    return {name: found.get(name, {}) for name in names}
 
 
-def _key_names(path: Sequence[Any]) -> list[str]:
-    """Places in tuples are left out, so that Optax may regroup its states."""
-    named = [key for key in path if not isinstance(key, jax.tree_util.SequenceKey)]
-    return [jax.tree_util.keystr((key,), simple=True) for key in named]
+def _key_names(path: Sequence[Any], format_1: bool = False) -> tuple[str, ...]:
+    """Places in Optax's tuples are left out, so that it may regroup its states."""
+    if path[0].key == "optimizer":
+        path = [key for key in path if not isinstance(key, jax.tree_util.SequenceKey)]
+    names = [jax.tree_util.keystr((key,), simple=True) for key in path]
+    # Format 1 has the loss's `log_z` and `classifier` one level higher.
+    return (
+        ("bank",) if names[0] == "bank" else tuple(x for x in names if x != "loss" or not format_1)
+    )
 
 
-def _as_dicts(tree: PyTree) -> Tree:
-    result: Tree = {}
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        *parents, name = _key_names(path)
-        node = functools.reduce(lambda node, key: node.setdefault(key, {}), parents, result)
-        assert name not in node, f"two arrays are named {path}"
-        node[name] = leaf
-    return result
+def _as_dicts(tree: PyTree, format_1: bool = False) -> Tree:
+    leaves = jax.tree.leaves_with_path(tree)
+    flat = {_key_names(path, format_1): leaf for path, leaf in leaves}
+    assert len(flat) == len(leaves), "two arrays have one name"
+    return unflatten_dict(flat)
+
+
+def require_fit(stored: Tree, wanted: Tree, run: epath.Path) -> None:
+    """Outside code may have changed since it was trained, and Orbax would not say so."""
+    found = flatten_dict(stored)
+    for path, x in flatten_dict(wanted).items():
+        if path != ("bank",) and (path not in found or tuple(found[path].shape) != np.shape(x)):
+            raise InputError(
+                f"{run} has no {'/'.join(path)} of shape {list(np.shape(x))}. Use the code and the "
+                "data.image_size that it was trained with."
+            )
 
 
 def _sharded(state: PyTree) -> PyTree:
@@ -140,18 +156,23 @@ def restore(run: epath.Path, like: PyTree) -> tuple[int, PyTree]:
         sharding = devices.global_sharding(sharded)  # Not strict: the bank's padding may change.
         return ocp.ArrayRestoreArgs(sharding=sharding, global_shape=x.shape, strict=not sharded)
 
-    args = _as_dicts(jax.tree.map(how, like, _sharded(like)))
-    folder = run / "checkpoints"
-    step, tree = newest(run, lambda step: _read(folder / str(step), lambda _: dict(args)))
+    folder, format_1 = run / "checkpoints", False
+
+    def args_for(stored: Tree) -> Tree:
+        nonlocal format_1
+        format_1 = "log_z" in stored
+        require_fit(stored, _as_dicts(like, format_1), run)
+        return _as_dicts(jax.tree.map(how, like, _sharded(like)), format_1)
+
+    step, tree = newest(run, lambda step: _read(folder / str(step), args_for))
     for later in steps(run) if devices.is_first_host() else []:
         if later > step:
             names = (folder / f"{later}.damaged{n or ''}" for n in itertools.count())
             (folder / str(later)).rename(next(name for name in names if not name.exists()))
 
-    def stored(path: Sequence[Any], _: Any) -> Any:
-        return functools.reduce(dict.__getitem__, _key_names(path), tree)
-
-    return step, devices.to_mapped(jax.tree.map_with_path(stored, like), _sharded(like))
+    flat = flatten_dict(tree)
+    state = jax.tree.map_with_path(lambda path, _: flat[_key_names(path, format_1)], like)
+    return step, devices.to_mapped(state, _sharded(like))
 
 
 class Saver(contextlib.AbstractContextManager["Saver"]):

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,15 @@ from etils import epath
 from jaxtyping import Float, UInt8
 from ml_collections import ConfigDict
 
-from instdisc_jax import checkpoint, devices, layout
-from instdisc_jax.data.split import Split, Stored
-from instdisc_jax.embedding import Embedder
+from instdisc_jax import devices
+from instdisc_jax.data import arrays
+from instdisc_jax.data.split import Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.method.bank import unpack
+from instdisc_jax.method.arithmetic import unpack
+from instdisc_jax.models import encoder
 from instdisc_jax.models.encoder import Weights
+from instdisc_jax.runs import checkpoint, code, layout
+from instdisc_jax.runs.embedding import Embedder, architecture
 
 _EAGER_BANK_BYTES = 2**28  # A larger bank is read only if it is asked for.
 
@@ -26,15 +28,16 @@ Image = str | os.PathLike[str] | UInt8[np.ndarray, "H W ..."]
 class Run:
     """Public: `config`, `step`, `ids`, `bank` and `embed`."""
 
-    def __init__(self, path: epath.Path, manifest: layout.Manifest, step: int):
-        self.path, self.step = path, step
+    def __init__(self, path: epath.Path, manifest: layout.Manifest, step: int, trusted: bool):
+        self.path, self.step, self._trusted = path, step, trusted
         self.config: ConfigDict = manifest.config
         self.num_instances = manifest.num_instances
         eager = 0 < 4 * self.num_instances * self.config.model.dim <= _EAGER_BANK_BYTES
         self._stored = checkpoint.read(path, step, ["params", "stats"] + ["bank"] * eager)
         self.params: Weights = self._stored["params"]
         self.stats: Weights = self._stored["stats"]
-        self.params.pop("classifier", None)
+        for name in "loss", "classifier":  # The latter in format 1.
+            self.params.pop(name, None)
 
     @functools.cached_property
     def ids(self) -> list[str]:
@@ -50,24 +53,31 @@ class Run:
         return unpack(self._stored.pop("bank")[: self.num_instances])
 
     @functools.cached_property
+    def architecture(self) -> encoder.Architecture:
+        if not self._trusted:
+            code.refuse(self.path, self.config)
+        found = architecture(self.config)
+        if found.factory:
+            wanted = encoder.build(found, training=False)
+            checkpoint.require_fit(self.params, wanted.params, self.path)
+            checkpoint.require_fit(self.stats, wanted.stats, self.path)
+        return found
+
+    @functools.cached_property
     def _mapped(self) -> tuple[Weights, Weights]:
+        _ = self.architecture  # Refused, unless it is trusted and fits.
         return devices.replicate((self.params, self.stats))
 
     def embedder(self, layer: str = "embedding") -> Embedder:
-        return Embedder(self.config, self._mapped, layer)
+        return Embedder.of(self.config, self._mapped, layer)
 
     def embed(self, images: Iterable[Image], layer: str = "embedding") -> Float[np.ndarray, "n D"]:
         """Takes paths of image files, or uint8 arrays [H, W], [H, W, 1], [H, W, 3] or [H, W, 4]."""
         items: list[Any] = [images] if isinstance(images, str | os.PathLike) else list(images)
         if not items:
             return self.embed([np.zeros((1, 1), np.uint8)], layer)[:0]
-
-        def read(row: int) -> Stored:
-            item = items[row]
-            return Path(item).read_bytes() if isinstance(item, str | os.PathLike) else _pixels(item)
-
         names = [str(x) if isinstance(x, str | os.PathLike) else "an array" for x in items]
-        features = self.embedder(layer)(_Strict(names, read))
+        features = self.embedder(layer)(_Strict(names, lambda row: arrays.stored(items[row])))
         return devices.from_all_hosts(features.values)[: len(items)]
 
 
@@ -77,28 +87,17 @@ class _Strict(Split):
             raise InputError(f"Cannot read {self.ids[row]}: {reason}.")
 
 
-def _pixels(image: Any) -> Stored:
-    array = np.asarray(image)
-    pixels = array[..., None] if array.ndim == 2 else array
-    if (
-        array.dtype != np.uint8
-        or pixels.ndim != 3
-        or pixels.shape[2] not in (1, 3, 4)
-        or not array.size
-    ):
-        raise InputError(
-            f"An image must be a path or a uint8 array [H, W] or [H, W, 3], not {array.dtype} "
-            f"{list(array.shape)}. Put a single image in a list."
-        )
-    return pixels[..., :3]
+def load(
+    workdir: str | os.PathLike[str], step: int | None = None, *, trust_code: bool = False
+) -> Run:
+    """Opens the run at `step`, or at its newest sound checkpoint.
 
-
-def load(workdir: str | os.PathLike[str], step: int | None = None) -> Run:
-    """Opens the run at `step`, or at its newest sound checkpoint."""
+    Without `trust_code`, a run that names outside code gives its config, ids and bank alone.
+    """
     path = layout.locate(workdir)
     manifest = layout.read_manifest(path)
     if step is None:
-        return checkpoint.newest(path, lambda step: Run(path, manifest, step))[1]
+        return checkpoint.newest(path, lambda step: Run(path, manifest, step, trust_code))[1]
     if step not in (kept := checkpoint.steps(path)):
         raise InputError(f"{path} has no checkpoint of step {step}; it has {kept}.")
-    return Run(path, manifest, step)
+    return Run(path, manifest, step, trust_code)

@@ -6,7 +6,7 @@ from typing import Any
 
 from etils import epath
 
-from instdisc_jax import layout
+from instdisc_jax.runs import layout
 
 
 def read(path: epath.Path) -> list[dict[str, Any]]:

@@ -2,10 +2,8 @@
 
 import io
 import logging
-import os
 import zipfile
 import zlib
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -13,12 +11,12 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from instdisc_jax import checkpoint, layout
 from instdisc_jax.data import loading
-from instdisc_jax.data.sources import MAX_IMAGES, open_source
+from instdisc_jax.data.sources import MAX_IMAGES, is_gone, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.run import Run
+from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +43,7 @@ def of(run: Run, source: str | None = None, most: int = MAX_IMAGES) -> Gallery:
     own = run.config.data.source
     if source is None and not own:
         raise InputError(f"{run.path} holds imported weights and no images; give --gallery=FOLDER.")
-    if source is None and os.path.isabs(own) and not Path(own).is_dir():
+    if source is None and is_gone(own):
         return _stored_only(run, most)
     dataset = open_source(own if source is None else source, run.config.data.tfds_dir)
     split, is_own = dataset.whole(), dataset.source == own

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,15 +14,16 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from instdisc_jax import devices
-from instdisc_jax.config import defaults, updated
-from instdisc_jax.data import crops, loading
+from instdisc_jax.config import names_code
+from instdisc_jax.data import loading
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
 from instdisc_jax.models.layers import pool_to
+from instdisc_jax.runs import code
 
-_MOST_NUMBERS = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
+_FLATTENED_WIDTH = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
 _CPU_PIXELS = 2**20  # In a batch. More only costs a CPU memory.
 
 
@@ -36,62 +36,69 @@ class Features(NamedTuple):
 
 def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
     """A layer's output as vectors. Large maps are averaged down to about 9,000 numbers."""
-    if x.ndim == 4:
-        x = pool_to(x, min(x.shape[1], max(round((_MOST_NUMBERS / x.shape[3]) ** 0.5), 1)))
+    if x.ndim == 4 and x.shape[1] == x.shape[2]:
+        x = pool_to(x, min(x.shape[1], max(round((_FLATTENED_WIDTH / x.shape[3]) ** 0.5), 1)))
     return x.reshape(len(x), -1)
 
 
+def architecture(config: ConfigDict) -> encoder.Architecture:
+    """Imports any backbone from outside the package."""
+    model, data = config.model.to_dict(), config.data
+    model["batch_norm_axis"] = devices.AXIS if model.pop("sync_batch_norm") else None
+    factory = code.factory("model.name", model["name"]) if names_code(model["name"]) else None
+    pixels = {"image_size": data.image_size, "mean": tuple(data.mean), "std": tuple(data.std)}
+    rest = {"factory": factory, "seed": config.seed, "on_cpu": devices.on_cpu()}
+    return encoder.Architecture(**model, **pixels, **rest)
+
+
 @functools.lru_cache(maxsize=8)
-def _forward(settings: str, layer: str) -> Callable[..., Float[Array, "P b F"]]:
-    config = updated(defaults(), json.loads(settings))
-    apply = encoder.build(config, training=False).apply
+def _forward(a: encoder.Architecture, layer: str) -> Callable[..., Float[Array, "P b F"]]:
+    apply = encoder.build(a, training=False).apply
 
     def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
         with jax.default_matmul_precision("highest"):
             outputs, _ = apply(weights[0], weights[1], pixels.astype(jnp.float32) / 255)
             if layer not in outputs:
-                names = ", ".join(outputs)
-                raise InputError(f"{config.model.name} has no layer {layer}; try {names}.")
-            return flatten(outputs[layer])
+                raise InputError(f"{a.name} has no layer {layer}; try {', '.join(outputs)}.")
+            return flatten(outputs[layer]).astype(jnp.float32)
 
     return devices.pmap(forward)
 
 
-def batch_size(config: ConfigDict, count: int) -> int:
-    """On this host, which has `count` images to embed."""
-    size = config.eval.batch_size // jax.process_count()
-    if devices.on_cpu():
-        size = min(size, _CPU_PIXELS // config.data.image_size**2)
-    size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
-    return size + -size % jax.local_device_count()
-
-
 @dataclasses.dataclass(frozen=True)
 class Embedder:
-    config: ConfigDict
+    architecture: encoder.Architecture
     weights: tuple[encoder.Weights, encoder.Weights]  # Mapped params and stats.
-    layer: str = "embedding"
+    layer: str
+    crop: float
+    most: int  # Images in a global batch.
+    workers: Workers
+
+    @classmethod
+    def of(cls, config: ConfigDict, weights: Any, layer: str = "embedding") -> "Embedder":
+        crop, workers = config.data.eval_crop, Workers(config.data.workers, config.data.processes)
+        return cls(architecture(config), weights, layer, crop, config.eval.batch_size, workers)
+
+    def batch_size(self, count: int) -> int:
+        """On this host, which has `count` images to embed."""
+        size = self.most // jax.process_count()
+        if devices.on_cpu():
+            size = min(size, _CPU_PIXELS // self.architecture.image_size**2)
+        size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
+        return size + -size % jax.local_device_count()
 
     def forward(self, pixels: UInt8[np.ndarray, "n S S 3"]) -> Float[Array, "P b F"]:
         """Does not wait for the devices."""
-        data = self.config.data
-        settings = {"model": self.config.model.to_dict(), "data.mean": data.mean}
-        forward = _forward(json.dumps(settings | {"data.std": data.std}), self.layer)
-        return forward(self.weights, devices.split(pixels))
+        return _forward(self.architecture, self.layer)(self.weights, devices.split(pixels))
 
     def batches(self, split: Split) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
         """This host's share of the split: what was loaded, and its features."""
-        data, rows = self.config.data, devices.host_share(len(split))
-        side, size = data.image_size, batch_size(self.config, len(rows))
-
-        def prepare(photo: Any, _: int) -> UInt8[np.ndarray, "S S C"]:
-            return crops.centre(photo, side, data.eval_crop)
-
-        shape, using = (size, side, side, 3), Workers(data.workers, data.processes)
-        batches = loading.in_order(split, rows, prepare, shape, using)
-        quiet = None if devices.is_first_host() else True
+        side, rows = self.architecture.image_size, devices.host_share(len(split))
+        shape = (self.batch_size(len(rows)), side, side, 3)
+        batches = loading.centres(split, rows, shape, self.workers, self.crop)
         # np.resize fills the last batch, so that there is one shape to compile.
         started = ((x, self.forward(np.resize(x.pixels, shape))) for x in batches)
+        quiet = None if devices.is_first_host() else True
         with tqdm(desc="Embedding", total=len(rows), delay=2, leave=False, disable=quiet) as bar:
             # Looking one batch ahead lets the host decode while the devices work.
             for current, _ in itertools.pairwise(itertools.chain(started, [None])):

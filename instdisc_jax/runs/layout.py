@@ -16,7 +16,7 @@ from instdisc_jax.config import defaults, updated
 from instdisc_jax.data.split import Numbered
 from instdisc_jax.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = ("instdisc_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 

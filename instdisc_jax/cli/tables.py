@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from instdisc_jax import checkpoint, layout, recipe
+from instdisc_jax.cli.pipeline import train_on
 from instdisc_jax.config import preset, updated, validate
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import Diverged, InputError
 from instdisc_jax.evaluate import labelled, protocols, results
-from instdisc_jax.run import load
-from instdisc_jax.training.loop import train_on
+from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs.run import load
+from instdisc_jax.training import recipe
 
 log = logging.getLogger(__name__)
 
@@ -115,8 +116,8 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
 def _cell(path: epath.Path, request: protocols.Request, working: bool) -> str:
     if not checkpoint.steps(path):
         return "not run"
-    run = load(path)
-    stored = results.path_for(path, protocols.question(run, request))
+    run = load(path, trust_code=working)  # Training has checked that the user named any code.
+    stored = results.path_for(path, protocols.settings_of(run, request))
     if not stored.exists() and not working:
         return "not run"
     result = (

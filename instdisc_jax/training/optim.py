@@ -1,7 +1,6 @@
 """Optimisers and learning-rate schedules.
 
-An optimiser here works at rate 1, and the step scales its updates by the schedule. So the rate
-follows the run's step, even past steps that were skipped.
+An optimiser here works at rate 1, and the step scales its updates by the schedule.
 """
 
 import functools

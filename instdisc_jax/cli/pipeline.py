@@ -1,0 +1,57 @@
+"""`train` as users get it: training, with evaluation beside it and embeddings after it."""
+
+import contextlib
+import os
+from typing import Any
+
+import jax
+from etils import epath
+from ml_collections import ConfigDict
+
+from instdisc_jax import devices
+from instdisc_jax.config import updated, validate
+from instdisc_jax.data import arrays
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.split import Dataset
+from instdisc_jax.evaluate import baselines
+from instdisc_jax.evaluate.monitor import Monitor
+from instdisc_jax.explore import gallery
+from instdisc_jax.runs import layout
+from instdisc_jax.runs.run import load
+from instdisc_jax.training import planning, pretraining
+
+_MOST_EMBEDDED = 100_000  # Pictures. More are left to the first command that needs them.
+
+
+def train(
+    config: ConfigDict,
+    workdir: str | os.PathLike[str],
+    data: Any = None,
+    *,
+    trust_code: bool = False,
+) -> None:
+    """Trains a run in `workdir`, or goes on with the one that is there.
+
+    `data` stands in for `data.source`: uint8 images, or a dict of `images` and, if wanted, `labels`
+    and `splits`. `trust_code` allows outside code that only a stored run names.
+    Raises InputError for wrong input. On SIGTERM or Ctrl-C, saves and raises KeyboardInterrupt.
+    """
+    config = updated({}, config)
+    validate(config)
+    source = config.data.source, config.data.tfds_dir
+    dataset = open_source(*source) if data is None else arrays.open_arrays(data)
+    train_on(dataset, config, layout.locate(workdir), trust_code)
+
+
+def train_on(dataset: Dataset, config: ConfigDict, path: epath.Path, trust: bool = False) -> None:
+    plan = planning.plan(config, path, dataset, trust)
+    with layout.claim(path) if devices.is_first_host() else contextlib.nullcontext():
+        if not pretraining.train(plan, path, Monitor(plan.config, dataset, plan.split)):
+            return
+        few = sum(map(len, dataset.splits.values())) <= _MOST_EMBEDDED
+        if dataset.folder and few and jax.process_count() == 1:
+            gallery.refresh(load(path, trust_code=True), dataset)
+    if config.eval.baselines and baselines.possible(dataset):
+        comparison = baselines.compare(load(path, trust_code=True), dataset)
+        if devices.is_first_host():
+            print(comparison)

@@ -1,0 +1,65 @@
+"""Images that are already in memory, or in an .npz file, as a data set."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from instdisc_jax.data import listing
+from instdisc_jax.data.split import Dataset, Numbered, Split, Stored, file_stamp
+from instdisc_jax.errors import InputError
+
+SOURCE = "python:arrays"  # What a run records of data that came from Python.
+
+
+def stored(image: Any) -> Stored:
+    """Takes an image file's path, or a uint8 array [H, W] or [H, W, C] with C of 1, 3 or 4."""
+    if isinstance(image, str | os.PathLike):
+        return Path(image).read_bytes()
+    array = np.asarray(image)
+    pixels = array[..., None] if array.ndim == 2 else array
+    if array.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)) or not array.size:
+        raise InputError(
+            f"An image must be a path or a uint8 array [H, W] or [H, W, 3], not {array.dtype} "
+            f"{list(array.shape)}. Put a single image in a list."
+        )
+    return pixels[..., :3]
+
+
+def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
+    """`data` is images, or a dict of `images` and, if wanted, `labels` and `splits`."""
+    given = dict(data) if isinstance(data, Mapping) else {"images": data}
+    if "images" not in given or given.keys() - {"images", "labels", "splits"}:
+        raise InputError(f"{source} has {', '.join(given)}; give images, and labels or splits.")
+    # Not by index, which a pandas column would take for a key.
+    given = {k: np.asarray(x) if hasattr(x, "shape") else list(x) for k, x in given.items()}
+    images = given["images"]
+    for name in given.keys() - {"images"}:
+        if np.shape(given[name]) != (len(images),):
+            shape = list(np.shape(given[name]))
+            raise InputError(f"{source} has {len(images)} images, but {name} of shape {shape}.")
+    alike = isinstance(images, np.ndarray) and images.dtype != object
+
+    def read(row: int) -> Stored:
+        image = stored(images[row])
+        if alike or isinstance(image, bytes):
+            return image
+        return np.broadcast_to(image, (*image.shape[:2], 3))  # Others may have colour.
+
+    for image in images[:1] if alike else images:
+        if not isinstance(image, str | os.PathLike):
+            stored(image)
+    split = Split(Numbered("image ", len(images)), read, stamp=lambda _: stamp)
+    return listing.dataset(source, split, given.get("labels"), given.get("splits"))
+
+
+def open_npz(path: Path) -> Dataset:
+    try:
+        with np.load(path) as file:
+            arrays = dict(file)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is no .npz file of plain arrays: {error}") from error
+    return open_arrays(arrays, str(path), file_stamp(path))

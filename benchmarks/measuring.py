@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import random
 import resource
 import statistics
 import subprocess
@@ -117,7 +118,11 @@ def in_turn(entrants: dict[str, Entrant], rounds: int) -> dict[str, Result]:
         for pool, entrant in zip(pools, entrants.values(), strict=True):
             with mock.patch.dict(os.environ, huge_pages()):  # As the command has; the peers too.
                 pool.submit(_enter, entrant).result()
-        turns = [[pool.submit(_turn).result() for pool in pools] for _ in range(rounds)]
+        turns = []
+        for number in range(rounds):  # Who went before matters, so the order changes.
+            order = random.Random(number).sample(pools, len(pools))
+            found = {pool: pool.submit(_turn).result() for pool in order}
+            turns.append([found[pool] for pool in pools])
     return {
         name: Result([rate for rate, _ in own], own[-1][1])
         for name, own in zip(entrants, zip(*turns, strict=True), strict=True)

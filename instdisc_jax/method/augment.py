@@ -66,8 +66,8 @@ def augment(
     if a.rotation:
         image = rotate(image, math.radians(a.rotation) * (2 * draw(1)[0] - 1))
     image = _recolour(a, image, draw)
-    if a.gamma:
-        image = jnp.maximum(image, 1e-6) ** jnp.exp(a.gamma * (2 * draw(1) - 1))
+    if a.gamma:  # A CPU vectorises exp and log, but not a power.
+        image = jnp.exp(jnp.log(jnp.maximum(image, 1e-6)) * jnp.exp(a.gamma * (2 * draw(1) - 1)))
     if a.blur_probability:  # Sigma is 0.1 to 2 pixels at 224, and in proportion at other sizes.
         sigma = (0.1 + 1.9 * draw(1)[0]) * a.image_size / 224
         image = jnp.where(draw(1) < a.blur_probability, blur(image, sigma), image)
@@ -106,7 +106,8 @@ def crop_box(draw: Draw, min_area: float) -> Float[Array, "4"]:
 
 def _filter(image: Image, rows: Float[Array, "S T"], columns: Float[Array, "S T"]) -> Image:
     """A separable filter as two matrix products, which every device does quicker than a gather."""
-    rows, columns = (w / w.sum(axis=1, keepdims=True) for w in (rows, columns))
+    # With a sum here, XLA on a CPU would put the whole filter into one slow fusion.
+    rows, columns = (w / (w @ jnp.ones((len(image), 1))) for w in (rows, columns))
     return jnp.einsum("jw,iwc->ijc", columns, jnp.einsum("ih,hwc->iwc", rows, image))
 
 

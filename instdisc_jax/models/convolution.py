@@ -19,7 +19,7 @@ Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
 
-_CHUNK_BYTES = 2**22  # Of patches or tiles at a time, so that they stay in the cache.
+_CHUNK_BYTES = 2**20  # Of patches at a time, so that they stay in the cache.
 _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
 # Where Winograd evaluates its polynomials, by the side of a tile. Reciprocal pairs near 1 keep the
 # rounding error a few times smaller than the usual 0, ±1, ±2.
@@ -50,7 +50,7 @@ def _in_chunks(
     It works on so many `floats` for each image, and reads all the `weights` for each chunk.
     """
     count = len(batches[0])
-    most = max(max(_CHUNK_BYTES // 4, 8 * weights.size) // floats, 1)
+    most = max(max(_CHUNK_BYTES // 4, 2 * weights.size) // floats, 1)
     if count <= most:
         return function(*batches)
     # A size that divides the batch leaves no rest to compile.
@@ -87,6 +87,24 @@ def _patches(x: Maps, size: int, stride: int, padding: int) -> Float[Array, "pix
     return x.reshape(-1, x.shape[-1])
 
 
+def _add_patches(x: Maps, like: Maps, size: int, stride: int, padding: int) -> Maps:
+    """The transpose of `_patches`. JAX's own pads between pixels, which a CPU does slowly; so the
+    taps that land on each phase of the stride are summed, and the phases interleaved.
+    """
+    for axis in 1, 2:
+        spare = -(-(like.shape[axis] + 2 * padding) // stride) - x.shape[axis]
+        placed = [
+            jnp.pad(
+                tap, [(n // stride, spare - n // stride) if a == axis else (0, 0) for a in range(4)]
+            )
+            for n, tap in enumerate(jnp.split(x, size, axis=-1))
+        ]
+        phases = [sum(placed[n::stride], jnp.zeros_like(placed[0])) for n in range(stride)]
+        x = lax.collapse(jnp.stack(phases, axis + 1), axis, axis + 2)
+        x = lax.slice_in_dim(x, padding, padding + like.shape[axis], axis=axis)
+    return x
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def _by_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     size, outputs = len(kernel), kernel.shape[3]
@@ -104,9 +122,9 @@ def _by_patches_backward(
     matrix = kernel.reshape(-1, kernel.shape[3])
 
     def backward(x: Maps, dy: Maps) -> tuple[Maps, Float[Array, "k*k*C K"]]:
-        patches, scatter = jax.vjp(lambda x: _patches(x, len(kernel), stride, padding), x)
-        rows = dy.reshape(len(patches), -1)
-        return scatter(rows @ matrix.T)[0], _outer_sum(patches, rows)
+        rows, window = dy.reshape(-1, dy.shape[3]), (len(kernel), stride, padding)
+        dx = _add_patches((rows @ matrix.T).reshape(*dy.shape[:3], -1), x, *window)
+        return dx, _outer_sum(_patches(x, *window), rows)
 
     # The patches of a 1 × 1 kernel are the input itself, and need no chunks.
     floats = dy.shape[1] * dy.shape[2] * len(matrix) if len(kernel) > 1 else 1
@@ -168,7 +186,8 @@ def _both_sides(matrix: Matrix, kernel: Float[Array, "k k C K"]) -> Float[Array,
 
 
 def _tile_floats(x: Maps, kernel: Kernel, m: int) -> int:
-    return x.shape[1] * x.shape[2] * max(kernel.shape[2:]) * (m + 2) ** 2 // m**2
+    """A quarter of them: the products of tiles are small, and gain from larger chunks."""
+    return x.shape[1] * x.shape[2] * max(kernel.shape[2:]) * (m + 2) ** 2 // m**2 // 4
 
 
 @jax.custom_vjp

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
+from benchmarks import cut_demo
 from benchmarks.measuring import FASHION_MNIST, Spread, apart, parser, seconds, timings, with_peak
-from instdisc_jax.data import cut_demo
 from instdisc_jax.evaluate import cached, labelled, results
 
 C = 1.0

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from benchmarks import trials
+from benchmarks import cut_demo, trials
 from benchmarks.measuring import FASHION_MNIST
 from instdisc_jax import devices
 from instdisc_jax.config import preset
-from instdisc_jax.data import cut_demo, loading
+from instdisc_jax.data import loading
 from instdisc_jax.data.sources import from_arrays, open_source
 from instdisc_jax.data.split import Split
 from instdisc_jax.evaluate import baselines, labelled

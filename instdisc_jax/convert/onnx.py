@@ -20,11 +20,9 @@ from instdisc_jax.runs.run import Run
 
 _OPSET, _IR_VERSION = 17, 8  # Of ONNX 1.12, so that older runtimes can load it.
 _BATCH = 100_003  # We trace with this prime, so an axis that it divides is the batch's.
-_ALIKE = {
-    name.lower(): name for name in "Add Sub Mul Div Max Min Neg Exp Log Sqrt Tanh Erf".split()
-}
-_ALIKE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual", "copy": "Identity"}
-_ALIKE["stop_gradient"] = "Identity"
+_ALIKE = {x.lower(): x for x in "Add Sub Mul Div Max Min Neg Exp Log Sqrt Tanh Erf".split()}
+_ALIKE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual"}
+_ALIKE |= dict.fromkeys(("copy", "stop_gradient"), "Identity")
 
 _ints = functools.partial(np.array, dtype=np.int64)
 
@@ -89,9 +87,8 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
             left, right = string.ascii_lowercase[: before.ndim], [*string.ascii_lowercase[-rank:]]
             for a, b in (*zip(*summed, strict=True), *zip(*kept, strict=True)):
                 right[b] = left[a]
-            out = [left[a] for a in kept[0]] + [
-                c for c in [*left, *right] if (c in left) != (c in right)
-            ]
+            out = [left[a] for a in kept[0]]
+            out += [c for c in [*left, *right] if (c in left) != (c in right)]
             return op("Einsum", *x, equation=f"{left},{''.join(right)}->{''.join(out)}")
         case "conv_general_dilated" if (
             p["dimension_numbers"][0] == (0, 3, 1, 2) and max(p["lhs_dilation"]) == 1
@@ -110,10 +107,8 @@ def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Val
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
-    def read(variables: list[Any]) -> list[Value]:
-        return [
-            np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else values[v] for v in variables
-        ]
+    def read(some: list[Any]) -> list[Value]:
+        return [np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else values[v] for v in some]
 
     for equation in jaxpr.eqns:
         x, inner = read(equation.invars), equation.params.get("call_jaxpr")
@@ -144,9 +139,8 @@ def model_of(run: Run) -> onnx.ModelProto:
     outputs = list(map(described, names, traced.out_avals))
     graph = helper.make_graph([], "encoder", [described("images", images)], outputs)
     op = functools.partial(_node, graph)
-    for name, value in zip(
-        names, _trace(op, traced, [*jax.tree.leaves(weights), "images"]), strict=True
-    ):
+    values = _trace(op, traced, [*jax.tree.leaves(weights), "images"])
+    for name, value in zip(names, values, strict=True):
         op("Identity", value, output=name)
     return helper.make_model(
         graph,

@@ -37,10 +37,8 @@ def classify(
 
     def attempt(start: Run | encoder.Encoder, rate: float) -> tuple[np.ndarray, np.ndarray]:
         kernel = np.zeros((untrained.width, len(classes)), np.float32)
-        params, stats = (
-            {"backbone": x["backbone"]} if "backbone" in x else {}
-            for x in (start.params, start.stats)
-        )
+        trees = start.params, start.stats
+        params, stats = ({k: x[k] for k in x if k == "backbone"} for x in trees)
         params, stats = supervised.fit(
             run,
             dataset.train,

@@ -201,14 +201,11 @@ def fit(kind: str, data: Data, cs: Sequence[float], count: int, num_classes: int
     """
     penalties = devices.replicate(1 / (count * np.array(cs, np.float32)))
     problems = len(cs) * (num_classes if kind == "svm" else 1)
-    search = _starter(problems, len(cs) * num_classes * (data.values.shape[-1] + 1) // problems)(
-        data
-    )
-    directions, told = _directions(data), time.monotonic()
+    size = len(cs) * num_classes * (data.values.shape[-1] + 1) // problems
+    search, directions = _starter(problems, size)(data), _directions(data)
+    solve, told = _solver(kind, num_classes), time.monotonic()
     for passes in range(_PASSES_A_CALL, _MOST_PASSES + 1, _PASSES_A_CALL):
-        search, weights, unfinished = _solver(kind, num_classes)(
-            search, data, directions, penalties
-        )
+        search, weights, unfinished = solve(search, data, directions, penalties)
         if not devices.first(unfinished):
             return weights
         if time.monotonic() - told > _LINE_SECONDS:

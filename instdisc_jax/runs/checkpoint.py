@@ -108,7 +108,7 @@ def _as_numpy(stored: PyTree) -> PyTree:
 def read(run: epath.Path, step: int, names: Sequence[str]) -> Tree:
     """These parts of a checkpoint, as NumPy arrays. A part with no arrays is not stored."""
     path = run / "checkpoints" / str(step)
-    found = _read(path, lambda x: {name: _as_numpy(x[name]) for name in names if name in x})
+    found = _read(path, lambda x: {k: _as_numpy(x[k]) for k in names if k in x["checksums"]})
     return {name: found.get(name, {}) for name in names}
 
 

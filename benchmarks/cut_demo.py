@@ -1,6 +1,6 @@
 """Cuts the demo sample, fashion_mnist.npz, from Fashion-MNIST's four files.
 
-    python -m instdisc_jax.data.cut_demo /usr/share/datasets/fashion-mnist
+    python -m benchmarks.cut_demo /usr/share/datasets/fashion-mnist
 
 That is where Debian's package dataset-fashion-mnist puts them.
 """
@@ -31,4 +31,5 @@ def read(folder: str | Path) -> dict[str, np.ndarray]:
 if __name__ == "__main__":
     whole = read(sys.argv[1])
     sample = {key: x[: 5000 if key.startswith("train") else 2000] for key, x in whole.items()}
-    np.savez_compressed(Path(__file__).with_name("fashion_mnist.npz"), allow_pickle=False, **sample)
+    path = Path(__file__).parent.parent / "instdisc_jax/data/fashion_mnist.npz"
+    np.savez_compressed(path, allow_pickle=False, **sample)

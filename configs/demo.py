@@ -1,4 +1,4 @@
-"""A tiny encoder on 5,000 Fashion-MNIST images, in under two minutes on two cores.
+"""A tiny encoder on 5,000 Fashion-MNIST images, in about a minute on two cores.
 
 instdisc train demo
 """

@@ -1,4 +1,4 @@
-"""ResNet-50 on ImageNet with the best recipe. Not run: its settings are a starting point.
+"""ResNet-50 on ImageNet with the best recipe. Untuned: its settings are a starting point.
 
 python main.py --config=configs/imagenet_best.py
 """

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full lint docs
+.PHONY: demo test test-full test-oldest lint docs
 
 demo: .venv/has-base
 	$(BIN)/instdisc train demo $(ARGS)
@@ -14,6 +14,12 @@ test: .venv/has-test
 test-full: .venv/has-test .venv/has-full
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/full $(ARGS)
+
+# With the lowest version of each package that setup.cfg allows.
+test-oldest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution=lowest-direct --editable '.[test]'
+	.venv/oldest/bin/pytest --numprocesses=2 --dist=worksteal -m "not slow" $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -16,7 +16,8 @@ from pathlib import Path
 import jax
 
 from benchmarks.measuring import MAIN, flags, parser, seconds
-from instdisc_jax.runs import checkpoint, layout, metrics
+from instdisc_jax.data import paths
+from instdisc_jax.runs import checkpoint, metrics
 
 SETTINGS = {"data.image_size": 16, "model.name": "tiny", "train.batch_size": 8}
 SETTINGS |= {"log.every_steps": 1, "checkpoint.every_steps": 3, "eval.every_epochs": 0}
@@ -33,7 +34,7 @@ def _trainer(workdir: Path, epochs: int, *more: str) -> Iterator[subprocess.Pope
 
 
 def _steps(workdir: Path) -> list[int]:
-    return [record["step"] for record in metrics.read(layout.locate(workdir))]
+    return [record["step"] for record in metrics.read(paths.locate(workdir))]
 
 
 def _wait_for_a_new_step(workdir: Path, process: subprocess.Popen[bytes]) -> None:
@@ -44,7 +45,7 @@ def _wait_for_a_new_step(workdir: Path, process: subprocess.Popen[bytes]) -> Non
 
 
 def _state(workdir: Path) -> list[bytes]:
-    path, names = layout.locate(workdir), ["params", "stats", "optimizer", "bank", "log_z", "step"]
+    path, names = paths.locate(workdir), ["params", "stats", "optimizer", "bank", "log_z", "step"]
     tree = checkpoint.read(path, checkpoint.steps(path)[-1], names)
     return [leaf.tobytes() for leaf in jax.tree.leaves(tree)]
 

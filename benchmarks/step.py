@@ -64,13 +64,13 @@ def original(name: str, batch_size: int, steps: int) -> Callable[[], float]:
 
 def from_files(folder: str, batch_size: int, steps: int) -> Spread:
     """Images a second in the log of `instdisc train`."""
-    from instdisc_jax.runs import layout, metrics
+    from instdisc_jax.runs import metrics
 
     changes = {"train.batch_size": batch_size, "train.epochs": 10**6, "eval.every_epochs": 0}
     changes |= {"log.every_steps": steps, "train.stop_after_steps": 6 * steps, **SHARED}
     with tempfile.TemporaryDirectory() as workdir:
         instdisc("train", folder, "--config=imagenet", f"--workdir={workdir}", *flags(changes))
-        records = metrics.read(layout.locate(workdir))
+        records = metrics.read(paths.locate(workdir))
     return Spread.of([record["images_per_second"] for record in records[1:]])
 
 

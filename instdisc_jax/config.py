@@ -6,6 +6,7 @@ import math
 import os
 import re
 import runpy
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -37,6 +38,7 @@ _NOT_NEGATIVE = Allowed("0 or more", lambda x: x >= 0)
 _POSITIVE = Allowed("above 0", lambda x: x > 0)
 _SHARE = Allowed("from 0 to 1", lambda x: 0 <= x <= 1)
 _PART = Allowed("above 0 and at most 1", lambda x: 0 < x <= 1)
+_WORKERS = Allowed("from 0 to 4096", lambda x: 0 <= x <= 4096)
 _MODELS = "tiny compact resnet18 resnet34 resnet50 alexnet vgg16 vit_tiny vit_small vit_base"
 
 
@@ -46,6 +48,7 @@ class Key(NamedTuple):
     meaning: str
     auto: bool = False  # It may be "auto", to be chosen for the data and the hardware.
     free: bool = False  # It may change when a run resumes.
+    later: bool = False  # Runs of format 1 lack it, and behaved as its default does.
 
 
 # fmt: off
@@ -66,10 +69,10 @@ KEYS = {
         "Subtracted from red, green and blue, which run from 0 to 1"),
     "data.std": Key((0.229, 0.224, 0.225),
         Allowed("three numbers above 0", lambda x: len(x) == 3 and min(x) > 0), "Their divisors"),
-    "data.workers": Key(0, _NOT_NEGATIVE, "Decoding threads; 0 to follow the cores", free=True),
-    "data.processes": Key(AUTO, _NOT_NEGATIVE,
+    "data.workers": Key(0, _WORKERS, "Decoding threads; 0 to follow the cores", free=True),
+    "data.processes": Key(AUTO, _WORKERS,
         "Spread those threads over so many processes; 0 for none", auto=True, free=True),
-    "data.cache_dir": Key("", _ANY, "Keep shrunken copies of large photos here", free=True),
+    "data.cache_dir": Key("", _ANY, "A local folder for small copies of large photos", free=True),
     "augment.views": Key(1, _one_of(1, 2), "Of each image in a step"),
     "augment.min_area": Key(0.2, _PART, "The least share of the area in a crop"),
     "augment.flip": Key(True, _ANY, "Mirror half of the views"),
@@ -108,7 +111,7 @@ KEYS = {
     "optim.sgd_momentum": Key(0.9, _SHARE, "Of SGD or Muon"),
     "optim.weight_decay": Key(1e-4, _NOT_NEGATIVE, "SGD decays all weights, and Muon the matrices"),
     "optim.schedule": Key("step", _one_of("step", "cosine", "linear"), "How the rate falls"),
-    "optim.milestones": Key((0.6, 0.8), _ANY, "Shares of the run at which step divides it by 10"),
+    "optim.milestones": Key((0.6, 0.8), _ANY, "Rising shares of the run where step divides by 10"),
     "optim.warmup": Key(0.0, _SHARE, "A share of the run"),
     "train.batch_size": Key(256, _POSITIVE,
         "Global. Images that do not fill a batch wait for another epoch", auto=True),
@@ -121,7 +124,7 @@ KEYS = {
     "eval.every_epochs": Key(5, _NOT_NEGATIVE, "kNN against the bank; 0 for never", free=True),
     "eval.baselines": Key(False, _ANY, "End by comparing with untrained and raw pixels", free=True),
     "log.every_steps": Key(50, _POSITIVE, "Between records", free=True),
-    "log.profile_step": Key(0, _NOT_NEGATIVE, "Trace the five steps after this one", free=True),
+    "log.profile_step": Key(0, _NOT_NEGATIVE, "Host 0 traces the next five steps", free=True),
     "checkpoint.every_steps": Key(5000, _POSITIVE, "Save after so many steps", free=True),
     "checkpoint.every_minutes": Key(10.0, _POSITIVE, "Or minutes, if sooner", free=True),
     "checkpoint.keep": Key(2, _POSITIVE, "How many of the newest stay", free=True),
@@ -185,9 +188,15 @@ def preset(name: str | os.PathLike[str]) -> ConfigDict:
         raise InputError(f"{name} is neither a file nor a preset; try {', '.join(presets)}.")
     try:
         return updated(defaults(), runpy.run_path(str(path))["get_config"]())
-    except (AttributeError, KeyError, NameError, SyntaxError, TypeError) as error:
-        reason = " ".join(str(error).split())
-        raise InputError(f"{path} must define get_config() with known keys: {reason}") from error
+    except (Exception, SystemExit) as error:  # It is the user's program.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [x.lineno for x in frames if x.filename == str(path)]
+        lines += [error.lineno] if isinstance(error, SyntaxError) and not lines else []
+        reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        raise InputError(
+            f"{path}{f', line {lines[-1]},' if lines else ''} must define get_config() with known "
+            f"keys, but gives {reason}"
+        ) from error
 
 
 def _is_like(value: Any, default: Any) -> bool:

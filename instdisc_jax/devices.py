@@ -25,6 +25,27 @@ if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and
     _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 
 
+class _Stop:
+    """A signal's request to stop. All hosts launch the same programs in the same order, so JAX can
+    name one launch at which they all hear of it. It expects them to be counted from 1.
+    """
+
+    requested = False
+    deferred = False  # While there is something to save first.
+    _launches = 0
+
+    def poll(self) -> None:
+        if jax.distributed.is_initialized() and jax.config.values["jax_enable_preemption_service"]:
+            self._launches += 1
+            self.requested |= multihost_utils.reached_preemption_sync_point(self._launches)
+        if self.requested and not self.deferred:
+            self.requested = False
+            raise KeyboardInterrupt
+
+
+stop = _Stop()
+
+
 class Pmapped:
     """`jax.pmap`, compiled for each set of shapes that it meets.
 
@@ -48,6 +69,7 @@ class Pmapped:
         return self._compiled[key]
 
     def __call__(self, *arguments: PyTree) -> Any:
+        stop.poll()
         return self.compile(*arguments)(*arguments)
 
 

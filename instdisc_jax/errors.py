@@ -5,6 +5,10 @@ class InputError(ValueError):
     """The user's input is wrong; the message names the value and the fix. Exit status 2."""
 
 
+class AllRefuse(InputError):
+    """Every host has raised it, so none is left waiting."""
+
+
 class RunError(RuntimeError):
     """Work cannot go on, for the reason that the message gives. Exit status 1."""
 

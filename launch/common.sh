@@ -15,6 +15,7 @@ runtime=
 service_account=
 on_demand=
 poll=60
+patience=60
 dry_run=
 trainer_args=()
 
@@ -112,6 +113,7 @@ require_count() {
 # Checks the options that describe a new slice, and fills in $runtime.
 check_request() {
   require_count --poll "$poll"
+  require_count --patience "$patience"
   [[ $accelerator ]] || wrong_input "Pass --accelerator=TYPE, such as v5litepod-32."
   [[ -z $runtime ]] || return 0
   case $accelerator in
@@ -133,26 +135,47 @@ on_workers() {
     --ssh-flag=-oConnectTimeout=20 --ssh-flag=-oServerAliveInterval=20
 }
 
-# Prints ABSENT, PREEMPTED, RELEASED (someone deleted it or its VMs), or else the state of the
-# queued resource. Uses "list", as "describe" fails alike for a missing slice and a lost network.
+# Prints what to make of the slice, and then the API's own words. docs/scaling.md has the table.
+# Uses "list", as "describe" fails alike for a missing slice and a lost network.
 slice_state() {
-  local rows state
+  local rows row state initiator code machines
   rows=$(tpus queued-resources list \
-    '--format=value(name.basename(),state.state,state.stateInitiator)') || return 1
-  state=$(awk -v name="$name" '$1 == name { print $2, $3 }' <<<"$rows")
-  case $state in
-    '') state=ABSENT ;;
-    DELETING* | SUSPEND*USER) state=RELEASED ;;
-    SUSPEND*) state=PREEMPTED ;;
-    ACTIVE*)
-      # The VMs can report a preemption before the queued resource does.
+    '--format=value(name.basename(),state.state,state.stateInitiator,state.failedData.error.code)') ||
+    return 1
+  row=$(awk -F '\t' -v name="$name" '$1 == name { print $2 "," $3 "," $4 }' <<<"$rows")
+  IFS=, read -r state initiator code <<<"$row"
+  case $row in
+    '') echo ABSENT ;;
+    CREATING,* | ACCEPTED,* | WAITING_FOR_RESOURCES,* | PROVISIONING,*) echo "WAITING ($state)" ;;
+    DELETING,* | SUSPENDING,USER,* | SUSPENDED,USER,*) echo "RELEASED ($state)" ;;
+    SUSPENDING,* | SUSPENDED,*) echo "PREEMPTED ($state by ${initiator:-nobody named})" ;;
+    # gRPC's codes for a wrong argument, name, permission, precondition, range, feature or login.
+    FAILED,*,[3579] | FAILED,*,1[126]) echo "REFUSED (FAILED with code $code)" ;;
+    FAILED,*) echo FAILED ;;
+    ACTIVE,*)
       rows=$(tpus tpu-vm list '--format=value(name.basename(),state)') || return 1
-      case $(awk -v name="$name" '$1 == name { print $2 }' <<<"$rows") in
-        PREEMPTED | TERMINATED) state=PREEMPTED ;;
+      machines=$(awk -v name="$name" '$1 == name { print $2 }' <<<"$rows")
+      case $machines in
+        READY) echo ACTIVE ;;
+        # The VMs can report a preemption before the queued resource does.
+        PREEMPTED | TERMINATED) echo "PREEMPTED (its VMs are $machines)" ;;
+        STOPPING | STOPPED | HIDING | HIDDEN) echo "HALTED (its VMs are $machines)" ;;
+        *) echo "UNSETTLED (its VMs are ${machines:-not listed})" ;;
       esac
       ;;
+    *) echo "UNSETTLED (${state:-no state})" ;;
   esac
-  echo "${state%% *}"
+}
+
+# Sets $state as slice_state does, or to UNREACHABLE. What is UNSETTLED for too long is HALTED.
+unsettled_looks=0
+look() {
+  state=$(slice_state) || state=UNREACHABLE
+  case $state in
+    UNSETTLED*) ((++unsettled_looks < patience)) || state="HALTED ${state#* }" ;;
+    UNREACHABLE) ;;
+    *) unsettled_looks=0 ;;
+  esac
 }
 
 # Writes the package, its presets and these scripts, as they are on disk, to the archive $1.

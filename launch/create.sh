@@ -11,13 +11,14 @@
 #   --service-account=EMAIL
 #                       the workers' identity; default: Compute Engine's
 #   --poll=SECONDS      time between looks at the queue; default: 60
+#   --patience=LOOKS    how long to wait for VMs in repair or in an unknown state; default: 60
 #   --project=PROJECT   default: $CLOUDSDK_CORE_PROJECT
 #   --zone=ZONE         default: $CLOUDSDK_COMPUTE_ZONE
 #   --dry-run           print the gcloud commands and run none
 
 # shellcheck source-path=SCRIPTDIR source=common.sh
 source "$(dirname "$0")/common.sh"
-parse_slice_options "accelerator= runtime= on-demand service-account= poll=" "$@"
+parse_slice_options "accelerator= runtime= on-demand service-account= poll= patience=" "$@"
 check_request
 
 request() {
@@ -36,7 +37,7 @@ state=$(slice_state)
 trap remind_of_cost EXIT
 case $state in
   ABSENT) request ;;
-  PREEMPTED | RELEASED | FAILED)
+  PREEMPTED* | RELEASED* | FAILED | REFUSED*)
     "$LAUNCH/delete.sh" "${slice[@]}" "--poll=$poll"
     request
     ;;
@@ -45,14 +46,15 @@ esac
 
 previous=
 while true; do
-  state=$(slice_state) || state=UNKNOWN
+  look
   [[ $state == "$previous" ]] || say "Slice $name is $state."
   previous=$state
   case $state in
     ACTIVE) exit 0 ;;
-    PREEMPTED) exit 75 ;;
-    ABSENT | RELEASED) fail "The request was deleted while it waited." ;;
-    FAILED)
+    PREEMPTED*) exit 75 ;;
+    ABSENT | RELEASED*) fail "The request was deleted while it waited." ;;
+    HALTED*) fail "The slice is left as it is." ;;
+    FAILED | REFUSED*)
       tpus queued-resources describe "$name" >&2
       fail "The request failed; the reason is above."
       ;;

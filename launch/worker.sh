@@ -23,7 +23,8 @@ refuse_if_running() {
 
 install_checkout() {
   refuse_if_running
-  rm -rf code status stop-requested pid
+  rm -rf code status stop-requested pid install-failed
+  trap '(($? == 0)) || touch install-failed' EXIT
   mv new code
   # The image's own Python is too old for JAX; uv fetches a newer one.
   [[ -x uv/bin/uv ]] || python3 -m pip install --quiet --target uv uv
@@ -58,6 +59,8 @@ run() {
 status() {
   if running; then
     echo running
+  elif [[ -e install-failed ]]; then
+    echo uninstalled
   elif [[ ! -e pid ]]; then
     echo idle
   else

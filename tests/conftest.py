@@ -20,6 +20,8 @@ os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
+from bucket import Bucket  # noqa: E402
+from cloud import Cloud  # noqa: E402
 from support import Outcome, flags, write_labelled  # noqa: E402
 
 from instdisc_jax.cli import main  # noqa: E402
@@ -34,6 +36,19 @@ def pytest_unconfigure():
 def accelerator(monkeypatch):
     """Takes the accelerator's branches, on the CPU."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
+
+@pytest.fixture
+def bucket():
+    """For child processes, which take its `environment`."""
+    started = Bucket()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    return Cloud(tmp_path)
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ The files that tests and the stand-in trainer write there:
 
     states   the slice's coming states, one a line; each listing moves on, and the last one stays
     plan     the same for each slice that is yet to be created, one slice a line
-    faults   lines such as "ssh"; each makes the next such command fail once
+    faults   lines such as "ssh"; each makes the next such command fail once. "start"
+             does so to launch/start.sh's ssh, and "started" once that has done its work
 """
 
 import json
@@ -41,10 +42,14 @@ STATES = {
     "active": ("ACTIVE", "", "READY"),
     "vms-preempted": ("ACTIVE", "", "PREEMPTED"),
     "preempted": ("SUSPENDED", "SERVICE", None),
-    "vms-deleted": ("SUSPENDED", "USER", None),
     "failed": ("FAILED", "", None),
     "absent": (None, "", None),
 }
+
+
+def meaning(word):
+    """Other states are spelt as REQUEST/INITIATOR/VMS/ERROR_CODE, with what is needed of that."""
+    return (*STATES[word], "") if word in STATES else (*word.split("/"), "", "", "")[:4]
 
 
 def read(name):
@@ -83,10 +88,10 @@ def list_requests(states, format_):
     if len(states) > 1:
         states = states[1:]
         write("states", states)
-    state, initiator, _ = STATES[states[0]]
-    keys = ("name.basename()", "state.state", "state.stateInitiator")
-    rows = [("pod-of-a-colleague", "SUSPENDED", "SERVICE")]
-    rows += [("pod", state, initiator)] if state else []
+    state, initiator, _, code = meaning(states[0])
+    keys = ("name.basename()", "state.state", "state.stateInitiator", "state.failedData.error.code")
+    rows = [("pod-of-a-colleague", "SUSPENDED", "SERVICE", "")]
+    rows += [("pod", state, initiator, code)] if state else []
     print_rows(format_, [dict(zip(keys, row, strict=True)) for row in rows])
 
 
@@ -109,7 +114,17 @@ def ssh(homes, command):
         )
         for home in homes
     ]
-    sys.exit(max([shell.wait() for shell in shells]))
+    status = max([shell.wait() for shell in shells])
+    if "worker.sh start" in command:
+        maybe_fail("started")
+    sys.exit(status)
+
+
+def maybe_fail(fault):
+    if fault in (faults := read("faults")):
+        faults.remove(fault)
+        write("faults", faults)
+        sys.exit(f"ERROR: {fault} failed")
 
 
 def main(argv):
@@ -117,15 +132,14 @@ def main(argv):
     with (CLOUD / "calls").open("a") as calls:
         calls.write(json.dumps([command, positional, flags]) + "\n")
     verb = command.split()[-1]
-    if verb in (faults := read("faults")):
-        faults.remove(verb)
-        write("faults", faults)
-        sys.exit(f"ERROR: {verb} failed")
+    maybe_fail(verb)
+    if "worker.sh start" in flags.get("--command", ""):
+        maybe_fail("start")
     if command.startswith("storage"):
         return
 
     states = read("states") or ["absent"]
-    request, _, vms = STATES[states[0]]
+    request, _, vms, _ = meaning(states[0])
     if command.endswith("queued-resources list"):
         list_requests(states, flags["--format"])
     elif verb == "list":

@@ -15,7 +15,8 @@ import numpy as np
 
 import instdisc_jax
 from instdisc_jax.config import updated
-from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.data import paths
+from instdisc_jax.runs import checkpoint
 
 ROOT = Path(__file__).parent.parent
 # For thousands of images, a well compiled program is worth its wait.
@@ -87,31 +88,38 @@ def stored(workdir, step=None):
     """The state in a checkpoint, without the bank's padding."""
     run = instdisc_jax.load(workdir, step)
     names = ["params", "stats", "optimizer", "loss", "step"]
-    return checkpoint.read(layout.locate(workdir), run.step, names) | {"bank": run.bank}
+    return checkpoint.read(paths.locate(workdir), run.step, names) | {"bank": run.bank}
 
 
 def assert_same(first, second, tolerance=0.0):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 0, tolerance), first, second)
 
 
-def spawn(*arguments, devices=4, through=()):
-    """Starts main.py in a process of its own."""
+def spawn(*arguments, devices=4, through=(), env=None, program=None):
+    """Starts main.py, or the text of a `program`, in a process of its own."""
+    script = ["-c", program] if program else [ROOT / "main.py"]
     return subprocess.Popen(
-        [*through, sys.executable, ROOT / "main.py", *map(str, arguments)],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        [*through, sys.executable, *script, *map(str, arguments)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
     )
 
 
-def spawn_pair(*arguments):
-    """Two hosts on loopback, with two devices each."""
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    shared = ["--distributed", f"--coordinator={address}", "--num_processes=2"]
-    return [spawn(*arguments, *shared, f"--process_id={n}", devices=2) for n in (0, 1)]
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def spawn_pair(*arguments, second=None, env=None):
+    """Two hosts on loopback, with two devices each. The `second` may have other arguments."""
+    shared = ["--distributed", f"--coordinator={free_address()}", "--num_processes=2"]
+    return [
+        spawn(*given, *shared, f"--process_id={n}", devices=2, env=env)
+        for n, given in enumerate([arguments, second or arguments])
+    ]
 
 
 def finish(*processes, status=0):

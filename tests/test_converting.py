@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 from support import assert_same, flags, scene, small
 
 import instdisc_jax
+from instdisc_jax.data import paths
 from instdisc_jax.models import encoder
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import architecture
@@ -16,7 +17,7 @@ from instdisc_jax.runs.embedding import architecture
 
 def make_run(path, changes):
     """An untrained run whose BatchNorm layers are far from doing nothing."""
-    config, rng, path = small(changes), np.random.default_rng(0), layout.locate(path)
+    config, rng, path = small(changes), np.random.default_rng(0), paths.locate(path)
     model = encoder.build(architecture(config), training=False)
 
     def vary(x):

@@ -2,12 +2,15 @@
 
 import shutil
 import signal
+import time
 
 import pytest
 from support import (
+    ROOT,
     assert_same,
     finish,
     flags,
+    free_address,
     logged_steps,
     spawn,
     spawn_pair,
@@ -69,18 +72,72 @@ def test_a_run_from_four_devices_goes_on_with_any_number(pictures, on_four, tmp_
     assert_same(stored(moved), stored(on_four / "at 5"), 2e-4)
 
 
-def test_sigterm_to_one_process_stops_both_at_one_step(pictures, tmp_path):
-    pair = spawn_pair(*train(pictures, tmp_path, 0, ENDLESS))
-    wait_until(lambda: logged_steps(tmp_path), *pair)
-    pair[1].terminate()
-    outcomes = finish(*pair, status=75)
-    step = instdisc_jax.load(tmp_path).step
-    assert all(f"Saved step {step} and stopped" in outcome.err for outcome in outcomes)
-
-
 def test_sigkill_to_one_process_ends_the_other(pictures, tmp_path):
     pair = spawn_pair(*train(pictures, tmp_path, 0, ENDLESS))
     wait_until(lambda: logged_steps(tmp_path), *pair)
     pair[1].kill()
     finish(pair[1], status=-signal.SIGKILL)
     finish(pair[0], status=1)
+
+
+def test_hosts_that_differ_all_refuse_and_name_the_difference(pictures, tmp_path):
+    """One pair of processes meets each difference in turn."""
+    renamed, repainted, fewer = (shutil.copytree(pictures, tmp_path / x) for x in "abc")
+    (renamed / "train/red/3.png").rename(renamed / "train/red/3b.png")
+    shutil.copy(pictures / "val/red/45.png", repainted / "train/red/9.png")
+    (fewer / "val/red/45.png").unlink()
+    program = f"""
+import sys, jax, instdisc_jax
+from instdisc_jax.runs import layout
+from support import small
+address, host = sys.argv[1], int(sys.argv[2])
+jax.distributed.initialize(address, 2, host, None, "deactivate", coordinator_bind_address=address)
+def attempt(source={str(pictures)!r}, seed=0, workdir="run"):
+    ours = {{"data.source": source, "seed": seed}} if host else {{"data.source": {str(pictures)!r}}}
+    try:
+        instdisc_jax.train(small(ours), {str(tmp_path)!r} + "/" + (workdir if host else "run"))
+    except instdisc_jax.InputError as error:
+        print("refused:", error)
+for source in {[str(x) for x in (renamed, repainted, fewer, tmp_path / "gone")]!r}:
+    attempt(source)
+attempt(seed=1)
+attempt(workdir="elsewhere")
+versions = layout.versions()
+layout.versions = lambda: versions | {{"instdisc_jax": str(host)}}
+attempt()
+"""
+    address, env = free_address(), {"PYTHONPATH": str(ROOT / "tests")}
+    pair = [spawn(address, n, program=program, devices=2, env=env) for n in (0, 1)]
+    wanted = ["host 0 has train/red/3.png", "checksum of train/red/9.png", "31, and host 1 has 30"]
+    wanted += ["gone does not exist", "in seed", "in --workdir", "version of instdisc_jax"]
+    for outcome in finish(*pair):
+        lines = [line for line in outcome.out.splitlines() if line.startswith("refused")]
+        assert all(words in line for words, line in zip(wanted, lines, strict=True)), lines
+    pair = spawn_pair(
+        *train(pictures, tmp_path / "run", 1), second=train(renamed, tmp_path / "run", 1)
+    )
+    assert all("red/3.png" in outcome.err for outcome in finish(*pair, status=2))
+    assert not (tmp_path / "run").exists()
+
+
+def test_sigterm_to_one_host_stops_both_even_while_a_resumed_run_compiles(pictures, tmp_path):
+    pair = spawn_pair(*train(pictures, tmp_path, 0, ENDLESS))
+    wait_until(lambda: len(logged_steps(tmp_path)) > 5, *pair)
+    pair[1].terminate()
+    outcomes = finish(*pair, status=75)
+    step = instdisc_jax.load(tmp_path).step
+    assert all(f"Saved step {step} and stopped" in outcome.err for outcome in outcomes)
+
+    pair = spawn_pair(*train(pictures, tmp_path, 0, ENDLESS))
+    assert any("Resuming" in line for line in pair[0].stderr)
+    time.sleep(1)
+    pair[1].terminate()
+    finish(*pair, status=75)
+    assert step <= instdisc_jax.load(tmp_path).step < step + 5
+
+
+def test_ctrl_c_on_one_host_stops_an_evaluation_on_all(trained):
+    pair = spawn_pair("eval", trained, "--protocol=finetune", "--epochs=1000000")
+    assert any("Compiled" in line for line in pair[0].stderr)
+    pair[1].send_signal(signal.SIGINT)
+    finish(*pair, status=75)

@@ -1,46 +1,18 @@
+import importlib
 import io
-import json
+import shlex
 import sys
+import types
 
 import fsspec
 import pytest
-import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
+from prepared import prepare
 from support import flags
-from tensorboardX.record_writer import RecordWriter
-from tensorflow_datasets.proto.tf_example_generated_pb2 import Example
 
 import instdisc_jax
 from instdisc_jax.data import tfrecord
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import RunError
-
-
-def prepare(data_dir, dataset, form):
-    """Writes a data set as TFDS would, in two shards for each split."""
-    folder, splits = data_dir / "tints" / "1.0.0", []
-    folder.mkdir(parents=True)
-    label = tfds.features.ClassLabel(names=dataset.classes)
-    tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label}).save_config(folder)
-    for name, split in ("train", dataset.train), ("validation", dataset.test):
-        shards = range(10), range(10, len(split))
-        for number, rows in enumerate(shards):
-            path = str(folder / f"tints-{name}.{form}-{number:05}-of-00002")
-            writer = (
-                RecordWriter(path)
-                if form == "tfrecord"
-                else ArrayRecordWriter(path, "group_size:1")
-            )
-            for row in rows:
-                example = Example()
-                example.features.feature["image"].bytes_list.value.append(split.read(row))
-                example.features.feature["label"].int64_list.value.append(split.label(row))
-                writer.write(example.SerializeToString())
-            writer.close()
-        splits.append({"name": name, "shardLengths": [len(rows) for rows in shards]})
-    info = {"name": "tints", "version": "1.0.0", "fileFormat": form, "splits": splits}
-    (folder / "dataset_info.json").write_text(json.dumps(info))
-    return folder
 
 
 @pytest.mark.parametrize("form", ["tfrecord", "array_record"])
@@ -97,3 +69,19 @@ def test_a_record_without_its_label_is_named(tmp_path, pictures):
 def test_missing_imagenet_gets_a_message_on_how_to_prepare_it(cli, tmp_path):
     message = cli("--config=imagenet", f"--config.data.tfds_dir={tmp_path}", status=2).err
     assert "prepare_imagenet.sh" in message and message.count("\n") == 1
+
+
+def test_the_advice_to_prepare_names_the_folder_that_is_searched(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "it's"))
+    monkeypatch.delenv("TFDS_DATA_DIR", raising=False)
+    program = shlex.split(cli("--config=cifar10", status=2).err.partition(" run ")[2])[2]
+    assert f'data_dir="{tmp_path}/it\'s/tensorflow_datasets"' in program
+
+
+def test_tfds_opens_where_there_is_no_resource_module(tmp_path, pictures, monkeypatch):
+    folder = prepare(tmp_path, open_source(pictures), "tfrecord")
+    module = importlib.import_module("instdisc_jax.data.tfds")
+    monkeypatch.setitem(sys.modules, "resource", None)
+    importlib.reload(module)
+    monkeypatch.setattr(module, "sys", types.SimpleNamespace(platform="win32"))
+    assert len(open_source(folder).train) == 43

@@ -22,9 +22,9 @@ from support import (
 import instdisc_jax
 from instdisc_jax.cli import pipeline
 from instdisc_jax.config import AUTO, flatten, validate
-from instdisc_jax.data import batches
+from instdisc_jax.data import batches, paths
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.runs import layout, metrics
+from instdisc_jax.runs import metrics
 from instdisc_jax.training import automatic, health, optim, recipe
 
 
@@ -85,7 +85,7 @@ def test_labels_make_no_difference_to_the_weights(pictures, tmp_path):
     train = dataclasses.replace(dataset.train, label=lambda row: int(shuffled[row]))
     other = dataclasses.replace(dataset, splits=dataset.splits | {"train": train})
     for name, data in ("true", dataset), ("shuffled", other):
-        pipeline.train_on(data, small({"loss.relatives": 2}), layout.locate(tmp_path / name))
+        pipeline.train_on(data, small({"loss.relatives": 2}), paths.locate(tmp_path / name))
     assert_same(stored(tmp_path / "true"), stored(tmp_path / "shuffled"))
     logs = [metrics.read(tmp_path / name) for name in ("true", "shuffled")]
     purities = [[record["relatives_same_class"] for record in log] for log in logs]

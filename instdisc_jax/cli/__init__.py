@@ -1,6 +1,7 @@
 """The `instdisc` command. Its modules import JAX only inside a command, so --help is instant."""
 
 import argparse
+import contextlib
 import io
 import logging
 import os
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from instdisc_jax.cli import converting, evaluating, exploring, runtime, training
-from instdisc_jax.errors import InputError, RunError
+from instdisc_jax.errors import AllRefuse, InputError, RunError
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,21 +61,29 @@ def main(arguments: Sequence[str]) -> int:
             options.command(options)
         return 0
     except InputError as error:
-        return _fail(f"error: {error}", 2)
+        status = _fail(f"error: {error}", 2)
+        if isinstance(error, AllRefuse):  # Host 0 must outlive the others, or they are aborted.
+            sys.modules["jax"].distributed.shutdown()
+        return status
     except KeyboardInterrupt as error:
         return _fail(str(error) or "Stopped. Run the same command to go on.", 75)
     except BrokenPipeError:  # As when piped into `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (RunError, OSError) as error:
-        return _fail(f"error: {error}", 1)
-    except Exception:
+    except Exception as error:
+        from instdisc_jax.data.paths import is_outage
+
+        if is_outage(error) and not isinstance(error, RunError):
+            return _fail(f"error: The bucket does not answer: {str(error) or 'timed out'}.", 1)
+        if isinstance(error, RunError | OSError):
+            return _fail(f"error: {error}", 1)
         traceback.print_exc()
         return 1
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(message, file=sys.stderr)
     return status
 
 

@@ -1,6 +1,7 @@
 """`train` as users get it: training, with evaluation beside it and embeddings after it."""
 
 import contextlib
+import logging
 import os
 from typing import Any
 
@@ -10,15 +11,18 @@ from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.config import updated, validate
-from instdisc_jax.data import arrays
+from instdisc_jax.data import arrays, paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset
+from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.explore import gallery
-from instdisc_jax.runs import layout
+from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.run import load
-from instdisc_jax.training import planning, pretraining
+from instdisc_jax.training import hosts, planning, pretraining
+
+log = logging.getLogger(__name__)
 
 _MOST_EMBEDDED = 100_000  # Pictures. More are left to the first command that needs them.
 
@@ -36,22 +40,37 @@ def train(
     and `splits`. `trust_code` allows outside code that only a stored run names.
     Raises InputError for wrong input. On SIGTERM or Ctrl-C, saves and raises KeyboardInterrupt.
     """
-    config = updated({}, config)
-    validate(config)
-    source = config.data.source, config.data.tfds_dir
-    dataset = open_source(*source) if data is None else arrays.open_arrays(data)
-    train_on(dataset, config, layout.locate(workdir), trust_code)
+    with hosts.together():
+        config, path = updated({}, config), paths.locate(workdir)
+        validate(config)
+        source = config.data.source, config.data.tfds_dir
+        dataset = open_source(*source) if data is None else arrays.open_arrays(data)
+    train_on(dataset, config, path, trust_code)
 
 
 def train_on(dataset: Dataset, config: ConfigDict, path: epath.Path, trust: bool = False) -> None:
-    plan = planning.plan(config, path, dataset, trust)
-    with layout.claim(path) if devices.is_first_host() else contextlib.nullcontext():
+    hosts.require_same_setup(config, dataset)
+    with hosts.together():
+        plan = planning.plan(config, path, dataset, trust)
+        kept = checkpoint.steps(path)
+    # What was left as "auto" depends on the machine.
+    hosts.require_same_config(
+        plan.config, {"the work directory": str(path), "its checkpoints": kept}
+    )
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            if devices.is_first_host():
+                stack.enter_context(layout.claim(path))
         if not pretraining.train(plan, path, Monitor(plan.config, dataset, plan.split)):
             return
         few = sum(map(len, dataset.splits.values())) <= _MOST_EMBEDDED
         if dataset.folder and few and jax.process_count() == 1:
             gallery.refresh(load(path, trust_code=True), dataset)
-    if config.eval.baselines and baselines.possible(dataset):
-        comparison = baselines.compare(load(path, trust_code=True), dataset)
+    if config.eval.baselines:
+        try:
+            comparison = baselines.compare(load(path, trust_code=True), dataset)
+        except InputError as error:
+            log.warning("There is no comparison. %s", error)
+            return
         if devices.is_first_host():
             print(comparison)

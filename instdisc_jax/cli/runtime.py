@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,7 +38,8 @@ class _AboveTheBar(logging.Handler):
         from tqdm import tqdm
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), sys.stderr)
+        with contextlib.suppress(OSError):  # A closed pipe or a full disk must not end a run.
+            tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
 @contextlib.contextmanager
@@ -46,8 +48,8 @@ def logging_to_stderr() -> Iterator[None]:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    # Orbax, its tasks and TFDS log with a traceback each failure that we go on to explain.
-    for name in "absl", "asyncio":
+    # Orbax, its tasks, TFDS and gcsfs log with a traceback each failure that we go on to explain.
+    for name in "absl", "asyncio", "gcsfs":
         logging.getLogger(name).addFilter(lambda _: False)
     try:
         yield
@@ -94,10 +96,12 @@ def start_jax(options: argparse.Namespace) -> None:
     # The libraries that join hosts print to standard output, which is for results.
     sys.stdout = os.fdopen(os.dup(1), "w", errors=sys.stdout.errors)
     os.dup2(2, 1)
-    if jax.default_backend() == "cpu":
-        # Only process 0 fills the cache, and in JAX 0.12 its stored collectives deadlock with
-        # those that the others compile afresh.
-        jax.config.update("jax_enable_compilation_cache", False)
+    # Only process 0 fills the cache, so hosts may mix stored programs with fresh ones. On CPUs
+    # their collectives then deadlock; GPU hosts that compile wait for the others' share of tuning.
+    jax.config.update("jax_enable_compilation_cache", False)
+    from instdisc_jax.training.signals import request_stop
+
+    signal.signal(signal.SIGINT, request_stop)
     if jax.process_index():
         logging.getLogger("instdisc_jax").setLevel(logging.WARNING)
 

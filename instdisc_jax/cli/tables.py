@@ -4,7 +4,6 @@ Those come from the original code's README and from transcriptions of the paper.
 confirmed source for its ablations, and quote none.
 """
 
-import json
 import logging
 import re
 from typing import Any, NamedTuple
@@ -13,12 +12,13 @@ from etils import epath
 
 from instdisc_jax.cli.pipeline import train_on
 from instdisc_jax.config import preset, updated, validate
+from instdisc_jax.data import paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import Diverged, InputError
 from instdisc_jax.evaluate import labelled, protocols, results
-from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs import checkpoint
 from instdisc_jax.runs.run import load
-from instdisc_jax.training import recipe
+from instdisc_jax.training import hosts, recipe
 
 log = logging.getLogger(__name__)
 
@@ -88,13 +88,14 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
     if not set(wanted) <= set(numbers):
         raise InputError(f"--rows={only} must be numbers from 1 to {len(rows)}, such as 1,2.")
     common = updated(preset(base), changes)
-    validate(common)
-    dataset = open_source(common.data.source, common.data.tfds_dir)
-    labelled.test_split(dataset)
+    with hosts.together():
+        validate(common)
+        dataset = open_source(common.data.source, common.data.tfds_dir)
+        labelled.test_split(dataset)
 
     lines = ["| | SVM | Published | kNN | Published |", "|---|---|---|---|---|"]
     for number, row in zip(numbers, rows, strict=True):
-        path = layout.locate(workdir) / re.sub(r"[^a-z0-9.]+", "-", f"{number} {row.name}".lower())
+        path = paths.locate(workdir) / re.sub(r"[^a-z0-9.]+", "-", f"{number} {row.name}".lower())
         config, working = updated(common, row.changes), number in wanted
         requests = protocols.Request("svm", layer=row.layer), protocols.Request("knn")
         try:
@@ -117,11 +118,9 @@ def _cell(path: epath.Path, request: protocols.Request, working: bool) -> str:
     if not checkpoint.steps(path):
         return "not run"
     run = load(path, trust_code=working)  # Training has checked that the user named any code.
-    stored = results.path_for(path, protocols.settings_of(run, request))
-    if not stored.exists() and not working:
+    stored = results.read(results.path_for(path, protocols.settings_of(run, request)))
+    if not stored and not working:
         return "not run"
-    result = (
-        json.loads(stored.read_bytes()) if stored.exists() else protocols.evaluate(run, request)
-    )
+    result = stored or protocols.evaluate(run, request)
     early = run.step < recipe.total_steps(run.config, run.num_instances)
     return f"{result['top1']:.1f}" + (f" at step {run.step}" if early else "")

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from instdisc_jax.config import AUTO, preset, updated, validate
 from instdisc_jax.convert import tensor_files, torchvision
 from instdisc_jax.convert.tensor_files import Tensors
+from instdisc_jax.data import paths
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
 from instdisc_jax.runs import checkpoint, layout
@@ -27,7 +28,7 @@ _KNOWN = "Only plain ResNet-18, -34 and -50 can be imported."
 def import_run(
     file: str, workdir: str, changes: dict[str, Any], prefix: str | None, head: str | None
 ) -> None:
-    path = layout.locate(workdir)
+    path = paths.locate(workdir)
     if checkpoint.steps(path):
         raise InputError(f"{path} already holds a run; choose another --workdir.")
     for key, value in changes.items():

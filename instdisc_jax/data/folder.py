@@ -7,7 +7,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from instdisc_jax.data import decode, shards
+from instdisc_jax.data import classes, decode, shards
 from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Split, file_stamp
 from instdisc_jax.errors import InputError
 
@@ -44,14 +44,13 @@ def open_folder(path: str) -> Dataset:
 
     depth = 1 if tops else 0
     labelled = (ids for name, ids in listed.items() if name != "other")
-    classes = sorted({_class_of(name, depth) for ids in labelled for name in ids} - {""})
-    numbers = {name: number for number, name in enumerate(classes)}
+    names, numbers = classes.match({_class_of(x, depth) for x in ids} - {""} for ids in labelled)
     unreadable: dict[str, str] = {}
     splits = {
         name: _split(root, ids, depth, {} if name == "other" else numbers, unreadable)
         for name, ids in listed.items()
     }
-    return Dataset(str(root), splits, classes, root)
+    return Dataset(str(root), splits, names, root)
 
 
 def _split_folders(root: Path) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from instdisc_jax.data.classes import folded, match
 from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Numbered, Split
 from instdisc_jax.errors import InputError
 
@@ -25,10 +26,6 @@ def dataset(
     """Each split is sorted by id, as a folder's is; or keeps its order, if ids are `Numbered`."""
     if not len(images):
         raise InputError(f"{source} holds no pictures.")
-    numbers, found = _numbered(source, [None] * len(images) if labels is None else labels)
-    if classes and max(numbers) >= len(classes):
-        raise InputError(f"{source} has the label {max(numbers)}, but {len(classes)} classes.")
-    images = Split(images.ids, images.read, numbers.__getitem__, images.stamp)
     members = collections.defaultdict(list)
     for row in range(len(images)):
         members["train" if splits is None else _text(splits[row]).lower()].append(row)
@@ -39,8 +36,13 @@ def dataset(
         )
     if "train" not in members and len(members) > 1:
         raise InputError(f"{source} has the splits {' and '.join(members)}, but no train.")
-    result = {}
-    for name in sorted(members, key=SPLITS.index):
+    order = sorted(members, key=SPLITS.index)
+    labels = [None] * len(images) if labels is None else labels
+    numbers, found = _numbered(source, labels, [members[name] for name in order])
+    if classes and max(numbers) >= len(classes):
+        raise InputError(f"{source} has the label {max(numbers)}, but {len(classes)} classes.")
+    images, result = Split(images.ids, images.read, numbers.__getitem__, images.stamp), {}
+    for name in order:
         rows = members[name]
         if isinstance(images.ids, Numbered):
             split = images.view(Numbered(f"{name}/", len(rows)), rows)
@@ -59,7 +61,9 @@ def _text(value: Any) -> str:
     ).strip()
 
 
-def _numbered(source: str, labels: Sequence[Any]) -> tuple[list[int], list[str]]:
+def _numbered(
+    source: str, labels: Sequence[Any], splits: list[list[int]]
+) -> tuple[list[int], list[str]]:
     """Each image's label, and the classes. Whole numbers stand for themselves, and -1 for none."""
     texts = [_text(label) for label in labels]
     whole = {text: text.removesuffix(".0") for text in set(texts) - {""}}
@@ -67,11 +71,11 @@ def _numbered(source: str, labels: Sequence[Any]) -> tuple[list[int], list[str]]
         numbers = {text: int(x) for text, x in whole.items()}
         classes = [str(n) for n in range(max(numbers.values(), default=-1) + 1)]
     else:
-        classes, spelt = sorted(whole), dict[str, str]()
-        for name in classes:
-            if (other := spelt.setdefault(name.casefold(), name)) != name:
+        classes, numbers = match({texts[row] for row in rows} - {""} for rows in splits)
+        spelt = dict[str, str]()
+        for name in classes:  # In a typed list, two spellings within a split are likely a slip.
+            if (other := spelt.setdefault(folded(name), name)) != name:
                 raise InputError(f"{source} has the labels {other} and {name}; spell them alike.")
-        numbers = {name: number for number, name in enumerate(classes)}
     return [numbers.get(text, -1) for text in texts], classes
 
 

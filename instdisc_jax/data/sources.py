@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from etils import epath
 
-from instdisc_jax.data import arrays, lists, shards
+from instdisc_jax.data import arrays, lists, paths, shards
 from instdisc_jax.data.folder import open_folder
 from instdisc_jax.data.split import Dataset, Numbered, Picture, Split
 from instdisc_jax.errors import InputError
@@ -31,19 +30,19 @@ def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
     if source == arrays.SOURCE:
         raise InputError("The run's images came from Python; give --data or --gallery=SOURCE.")
 
-    remote = "://" in source
-    path = epath.Path(source) if remote else epath.Path(source).expanduser().resolve()
-    if not path.is_dir():
+    remote, path = paths.is_url(source), paths.locate(source)
+    path = path if remote else path.resolve()
+    if not remote and not path.is_dir():
         return _open_files(source)
     # TFDS keeps a data set in NAME/VERSION.
-    prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")] if not remote else []
+    prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")]
     for folder in [path, *sorted(prepared, reverse=True)]:
         if (folder / "features.json").exists() and (folder / "dataset_info.json").exists():
             from instdisc_jax.data import tfds
 
             return tfds.open_prepared(folder)
     if remote:
-        raise InputError(f"{source} is no TFDS data set; mount a bucket of pictures as a folder.")
+        raise InputError(f"{source} is no TFDS data set; mount the bucket to read anything else.")
     return open_folder(source)
 
 
@@ -60,12 +59,6 @@ def _open_files(source: str) -> Dataset:
         f"{source} {problem}; give a folder of pictures, a local .csv, .parquet, .tar or .npz "
         "file, tfds:NAME or demo."
     )
-
-
-def is_gone(source: str) -> bool:
-    """Of a run's own source."""
-    found = os.path.exists(source) or any(path.exists() for path in shards.matching(source))
-    return os.path.isabs(source) and not found
 
 
 def from_arrays(source: str, file: Mapping[str, np.ndarray]) -> Dataset:

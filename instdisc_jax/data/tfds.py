@@ -1,8 +1,10 @@
 """Prepared TFDS data sets, in ArrayRecord or TFRecord form, without TensorFlow or the network."""
 
 import functools
+import json
 import os
-import resource
+import shlex
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
+from instdisc_jax.data import paths
 from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Numbered, Split
 from instdisc_jax.data.tfrecord import TFRecords
 from instdisc_jax.errors import InputError, RunError
@@ -18,14 +21,12 @@ _UNKNOWN = -2
 
 
 def open_named(name: str, data_dir: str) -> Dataset:
+    where = str(paths.locate(data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")))
     try:
-        builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=data_dir or None)
+        builder = tfds.core.read_only_builder.builder_from_files(name, data_dir=where)
     except ValueError as error:
-        where = data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
-        how = (
-            f'python -c "import tensorflow_datasets as t; '
-            f't.data_source({name!r}, data_dir={where!r})"'
-        )
+        program = f"import tensorflow_datasets as t; t.data_source({json.dumps(name)}, "
+        how = shlex.join(["python", "-c", f"{program}data_dir={json.dumps(where)})"])
         if name.startswith("imagenet2012"):
             how = "launch/prepare_imagenet.sh on the archives from image-net.org"
         raise InputError(
@@ -65,9 +66,11 @@ def _split(
     files, features = builder.info.splits[name].file_instructions, builder.info.features
     if files and not epath.Path(files[-1].filename).exists():
         raise InputError(f"{files[-1].filename} is missing; prepare the data set again.")
-    # Every file is kept open, and ImageNet has more than the usual limit of 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 8192)), hard))
+    if sys.platform != "win32":  # Every file is kept open, and ImageNet has more than 1,024.
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, 8192)), hard))
     # TFDS's own decoder mangles CMYK and palette images.
     decoders = {image: tfds.decode.SkipDecoding()}
 

@@ -6,7 +6,6 @@ from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
-from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import knn, labelled, results
 from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
@@ -31,25 +30,21 @@ def accuracies(
     return {k: results.accuracy(x, test.labels)["top1"] for k, x in zip(ks, ranked, strict=True)}
 
 
-def possible(dataset: Dataset) -> bool:
-    try:
-        return labelled.test_split(dataset) is not None
-    except InputError:
-        return False
-
-
 def compare(run: Run, dataset: Dataset) -> str:
     config, splits = run.config, (dataset.train, labelled.test_split(dataset))
-    k, temperature = config.eval.k, config.eval.temperature
+    labels = [labelled.all_labels(split) for split in splits]
+    labelled.review(dataset, labels[0], labels[1], dataset.train)
+    (k, words), temperature = labelled.usable_k(config.eval.k, labels[0]), config.eval.temperature
     untrained = Embedder.of(config, devices.replicate(recipe.untrained(config)))
     rows = {}
     for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
         train, test = (labelled.examples(embedder, split) for split in splits)
-        rows[f"{name}, k = {k}"] = accuracies(train, test, (k,), temperature)[k]
+        rows[f"{name}, {words}"] = accuracies(train, test, (k,), temperature)[k]
     train, test = (pixels(split, config.data.image_size) for split in splits)
-    by_k = accuracies(train, test, tuple(sorted({k, *KS})), temperature)
+    ks = {k, *(labelled.usable_k(x, train.labels)[0] for x in KS)}
+    by_k = accuracies(train, test, tuple(sorted(ks)), temperature)
     best = max(by_k, key=by_k.__getitem__)
-    rows |= {f"raw pixels, k = {k}": by_k[k], f"raw pixels at their best, k = {best}": by_k[best]}
+    rows |= {f"raw pixels, {words}": by_k[k], f"raw pixels at their best, k = {best}": by_k[best]}
     count = np.count_nonzero(test.labels >= 0)
-    lines = [f"  {name:<36}{top1:5.1f}%" for name, top1 in rows.items()]
+    lines = [f"  {name:<35} {top1:5.1f}%" for name, top1 in rows.items()]
     return "\n".join([f"kNN accuracy on {count} held-out images, with fresh embeddings:", *lines])

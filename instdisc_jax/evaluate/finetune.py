@@ -22,7 +22,7 @@ def classify(
 ) -> tuple[Int[np.ndarray, "Q 5"], Int[np.ndarray, "Q"], dict[str, Any]]:
     """The ranked classes of the evaluation images, their labels, and details."""
     test, labels = labelled.test_split(dataset), labelled.all_labels(dataset.train)
-    labelled.require_shared_class(labels, labelled.all_labels(test))
+    notes = labelled.review(dataset, labels, labelled.all_labels(test), dataset.train)
     chosen = labelled.balanced(labels, fraction, seed)
     classes, labels = labelled.renumbered(np.where(chosen, labels, -1))
     bare = dataclasses.replace(run.architecture, head="none", seed=seed)
@@ -57,4 +57,4 @@ def classify(
         return classes[devices.from_all_hosts(np.argsort(-logits)[:, :5])], examples.labels
 
     tuned, scratch = attempt(run, _RATE), results.accuracy(*attempt(untrained, _SCRATCH_RATE))
-    return *tuned, {"labels_used": int(chosen.sum()), "scratch": scratch}
+    return *tuned, {"labels_used": int(chosen.sum()), "scratch": scratch, "notes": notes}

@@ -1,5 +1,6 @@
 """Labelled splits for evaluation: their checks, their features, and seeded parts of them."""
 
+import logging
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.runs.embedding import Embedder
+
+log = logging.getLogger(__name__)
 
 FLOAT32_BYTES = 2**30  # Features that would take more are kept in bfloat16.
 _MOST_HELD_OUT = 10_000
@@ -47,9 +50,55 @@ def test_split(dataset: Dataset) -> Split:
     return dataset.test
 
 
-def require_shared_class(train: Int[np.ndarray, "N"], test: Int[np.ndarray, "Q"]) -> None:
-    if not np.isin(test[test >= 0], train).any():
-        raise InputError("The splits have no class in common; name their subfolders alike.")
+def review(
+    dataset: Dataset, train: Int[np.ndarray, "N"], test: Int[np.ndarray, "Q"], trained_on: Split
+) -> list[str]:
+    """Refuses labels that can give no meaningful accuracy. Else logs and gives any caveats."""
+    known, asked = (set(np.unique(labels).tolist()) - {-1} for labels in (train, test))
+
+    def names(labels: set[int]) -> str:
+        return _few([dataset.classes[label] for label in sorted(labels)])
+
+    if not known & asked:
+        raise InputError(
+            f"The splits have no class in common: training has {names(known) or 'none'}, and "
+            f"evaluation {names(asked) or 'none'}. Name their subfolders alike."
+        )
+    if len(known) == 1:
+        raise InputError(
+            f"The training split has the one class {names(known)}, so every guess would be that. "
+            "Put each image in a subfolder named for its class, directly below the split's."
+        )
+    notes = []
+    if only := asked - known:
+        count = np.isin(test, list(only)).sum()
+        notes.append(f"Only the evaluation split has {names(only)}: {count} images count as wrong.")
+    if only := known - asked:
+        notes.append(f"Only the training split has {names(only)}: the accuracy does not cover it.")
+    for name, split, labels in (
+        ("training", trained_on, train),
+        ("evaluation", test_split(dataset), test),
+    ):
+        lost = np.flatnonzero(labels[: len(split)] < 0).tolist()
+        bare = {row for row in lost if split.label(row) < 0}
+        reasons = {"have no class folder or label": bare, "cannot be read": set(lost) - bare}
+        for reason, rows in reasons.items():
+            if rows:
+                ids = _few([split.ids[row] for row in sorted(rows)])
+                notes.append(f"Left out {len(rows)} {name} images that {reason}: {ids}.")
+    for note in notes if devices.is_first_host() else []:
+        log.warning("%s", note)
+    return notes
+
+
+def _few(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def usable_k(k: int, labels: Int[np.ndarray, "N"]) -> tuple[int, str]:
+    """The neighbours that can vote, and that number in words."""
+    count = int((labels >= 0).sum())
+    return min(k, count), f"k = {k}" if k <= count else f"k = {count} (all; {k} was asked)"
 
 
 def all_labels(split: Split) -> Int[np.ndarray, "N"]:

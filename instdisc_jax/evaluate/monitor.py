@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import knn, labelled, results
 from instdisc_jax.method.step import State
 from instdisc_jax.runs.embedding import Embedder
@@ -22,6 +23,7 @@ _MOST_LOOKUPS = 1024  # A label may cost reading its image.
 class Monitor:
     def __init__(self, config: ConfigDict, dataset: Dataset, trained_on: Split):
         self._config, self._dataset, self._split = config, dataset, trained_on
+        self._reviewed = self._hopeless = False
 
     def __call__(self, state: State, values: dict[str, Any], evaluating: bool) -> dict[str, float]:
         found = self._relatives(values["relatives"]) if "relatives" in values else {}
@@ -35,18 +37,23 @@ class Monitor:
     def _knn(self, state: State) -> dict[str, float]:
         """Accuracy against the bank, which stays where it is. Empty without labels."""
         test, settings = self._dataset.test, self._config.eval
-        if not self._dataset.classes or test is None or self._labels.max() < 0:
+        if test is None or self._hopeless:
             return {}
-        values, valid = Embedder.of(self._config, (state["params"], state["stats"]))(test)
-        labels = np.where(devices.from_all_hosts(valid), labelled.all_labels(test), -1)
-        if labels.max() < 0:
+        try:
+            labelled.test_split(self._dataset)
+            values, valid = Embedder.of(self._config, (state["params"], state["stats"]))(test)
+            labels = np.where(devices.from_all_hosts(valid), labelled.all_labels(test), -1)
+            if not self._reviewed:
+                labelled.review(self._dataset, self._labels, labels, self._split)
+        except InputError as error:
+            self._hopeless = True
+            log.warning("kNN is skipped. %s", error)
             return {}
-        queries = devices.from_all_hosts(values)
-        ranked = knn.rank(
-            state["bank"].shard, self._labels, queries, settings.k, settings.temperature
-        )
+        self._reviewed, queries = True, devices.from_all_hosts(values)
+        k, words = labelled.usable_k(settings.k, self._labels)
+        ranked = knn.rank(state["bank"].shard, self._labels, queries, k, settings.temperature)
         accuracy = results.accuracy(ranked, labels)
-        log.info("kNN against the bank, k = %d: %.1f%%.", settings.k, accuracy["top1"])
+        log.info("kNN against the bank, %s: %.1f%%.", words, accuracy["top1"])
         return {"bank_knn_top1": accuracy["top1"], "bank_knn_top5": accuracy["top5"]}
 
     def _relatives(self, rows: Int[np.ndarray, "B 1+K"]) -> dict[str, float]:

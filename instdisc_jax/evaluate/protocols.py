@@ -8,11 +8,12 @@ import numpy as np
 
 from instdisc_jax import devices
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.data.split import Dataset
+from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results
 from instdisc_jax.runs import layout
 from instdisc_jax.runs.run import Run
+from instdisc_jax.training import hosts
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +63,12 @@ def settings_of(run: Run, request: Request) -> dict[str, Any]:
 
 
 def evaluate(run: Run, request: Request) -> results.Result:
-    asked = settings_of(run, request)
-    dataset = open_source(asked["data"], run.config.data.tfds_dir)
-    labelled.test_split(dataset)
+    with hosts.together():
+        asked = settings_of(run, request)
+        dataset = open_source(asked["data"], run.config.data.tfds_dir)
+        labelled.test_split(dataset)
+    hosts.require_same({f"--{name}": x for name, x in asked.items() if name != "data"})
+    hosts.require_same_setup(run.config, dataset)
     asked["data"] = dataset.source
     if asked["protocol"] == "finetune":
         options = asked["label_fraction"], asked["seed"], asked["epochs"]
@@ -76,23 +80,27 @@ def evaluate(run: Run, request: Request) -> results.Result:
     try:
         if devices.is_first_host():
             results.store(run.path, asked, result)
-    except OSError as error:  # A read-only run can still be evaluated.
-        log.warning("Cannot keep the result in %s: %s.", run.path, error.strerror)
+    except Exception as error:  # A read-only run, or a bucket that fails, must not lose it.
+        log.warning("Cannot keep the result in %s: %s.", run.path, error)
     return result
 
 
 def _frozen(
     run: Run, dataset: Dataset, asked: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any], str]:
-    embedder, details = run.embedder(asked["layer"]), dict[str, Any]()
-    train = _bank(run, dataset) if asked.get("bank") else labelled.examples(embedder, dataset.train)
+    embedder, split = run.embedder(asked["layer"]), dataset.train
+    if asked.get("bank"):
+        split, train = _bank(run, dataset)
+    else:
+        train = labelled.examples(embedder, split)
     test = labelled.examples(embedder, labelled.test_split(dataset))
-    labelled.require_shared_class(train.labels, test.labels)
+    notes = labelled.review(dataset, train.labels, test.labels, split)
     if asked["protocol"] == "knn":
         shards, queries = train.mapped(), devices.from_all_hosts(test.values)
-        ranked = knn.rank(shards, train.labels, queries, asked["k"], asked["temperature"])
+        k, words = labelled.usable_k(asked["k"], train.labels)
+        ranked = knn.rank(shards, train.labels, queries, k, asked["temperature"])
         against = "the bank" if asked["bank"] else "fresh embeddings"
-        method = f"kNN against {against}, k = {asked['k']}"
+        method, details = f"kNN against {against}, {words}", dict[str, Any](k=k)
     elif asked.get("augment"):
         options = asked["seed"], asked["epochs"]
         ranked, details = linear.classify(run, asked["layer"], dataset.train, train, test, *options)
@@ -102,10 +110,10 @@ def _frozen(
         ranked, details = cached.classify(asked["protocol"], train, test, asked["seed"])
         name = "Linear SVM" if asked["protocol"] == "svm" else "Linear, quick protocol,"
         method = f"{name} on cached features, C = {details['c']:g}"
-    return ranked, test.labels, details, method
+    return ranked, test.labels, details | {"notes": notes}, method
 
 
-def _bank(run: Run, dataset: Dataset) -> labelled.Examples:
+def _bank(run: Run, dataset: Dataset) -> tuple[Split, labelled.Examples]:
     ids = layout.read_ids(run.path)
     split = dataset.train if dataset.train.ids == ids else dataset.train.select(ids)
     split.unreadable.update(layout.read_unreadable(run.path))
@@ -113,4 +121,4 @@ def _bank(run: Run, dataset: Dataset) -> labelled.Examples:
     other_data = dataset.source != run.config.data.source and not dataset.folder
     if other_data or not len(labels) or labels.max() < 0:
         raise InputError(f"--bank needs the images that the run trained on, not {dataset.source}.")
-    return labelled.Examples(devices.take_share(run.bank), labels)
+    return split, labelled.Examples(devices.take_share(run.bank), labels)

@@ -10,6 +10,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
+from instdisc_jax.data import paths
 from instdisc_jax.runs import layout
 
 Result = dict[str, Any]
@@ -64,10 +65,14 @@ def store(run: epath.Path, settings: dict[str, Any], result: Result) -> None:
     layout.write_json(path_for(run, settings), result)
 
 
+def read(path: epath.Path) -> Result:
+    """Empty if there is none, or it is damaged: evaluating again replaces it."""
+    return layout.read_derived(path, "method", "layer", "step", "top1", "top5", "count")
+
+
 def read_all(run: epath.Path) -> list[Result]:
-    folder = run / "evaluations"
-    paths = sorted(folder.glob("*.json")) if folder.exists() else []
-    return [json.loads(path.read_bytes()) for path in paths]
+    found = (read(x) for x in paths.children(run / "evaluations") if x.suffix == ".json")
+    return [result for result in found if result]
 
 
 def describe(result: Result) -> str:

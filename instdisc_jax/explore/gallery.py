@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import zipfile
 import zlib
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from instdisc_jax.data import loading
-from instdisc_jax.data.sources import MAX_IMAGES, is_gone, open_source
+from instdisc_jax.data.sources import MAX_IMAGES, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.runs import checkpoint, layout
@@ -43,9 +44,12 @@ def of(run: Run, source: str | None = None, most: int = MAX_IMAGES) -> Gallery:
     own = run.config.data.source
     if source is None and not own:
         raise InputError(f"{run.path} holds imported weights and no images; give --gallery=FOLDER.")
-    if source is None and is_gone(own):
-        return _stored_only(run, most)
-    dataset = open_source(own if source is None else source, run.config.data.tfds_dir)
+    try:
+        dataset = open_source(own if source is None else source, run.config.data.tfds_dir)
+    except InputError as error:  # An unmounted disk leaves no folder, or an empty one.
+        if source is not None or not os.path.isabs(own):
+            raise
+        return _stored_only(run, most, error)
     split, is_own = dataset.whole(), dataset.source == own
     if is_own and len(split) <= most:
         return refresh(run, dataset)
@@ -55,14 +59,14 @@ def of(run: Run, source: str | None = None, most: int = MAX_IMAGES) -> Gallery:
     )
 
 
-def _stored_only(run: Run, most: int) -> Gallery:
+def _stored_only(run: Run, most: int, why: InputError) -> Gallery:
     stored, own = _read(run), run.config.data.source
     if stored is None:
         raise InputError(
-            f"{own} is gone, and the run stores no embeddings for step {run.step}; give "
-            "--gallery=FOLDER."
+            f"{run.path / 'embeddings.npz'} has no embeddings for step {run.step}, and the "
+            f"pictures are gone: {why} Name them with --gallery."
         )
-    log.info("%s is gone; using the embeddings stored in the run.", own)
+    log.info("The pictures of %s are gone; using the embeddings stored in the run.", own)
     rows = sample(len(stored.ids), most)
     ids, stamps = ([texts[row] for row in rows] for texts in (stored.ids, stored.stamps))
     left_out = len(stored.ids) - len(rows)
@@ -108,7 +112,7 @@ def _read(run: Run) -> Gallery | None:
             if x["weights"] != _checksum(run):
                 return None
             return Gallery(_unpack(x["ids"]), x["embeddings"], x["sketches"], _unpack(x["stamps"]))
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile):  # They can be made again.
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):  # They can be made again.
         return None
 
 

@@ -17,6 +17,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
 from instdisc_jax import devices
+from instdisc_jax.data import paths
 from instdisc_jax.errors import InputError, RunError
 from instdisc_jax.runs import layout
 
@@ -34,9 +35,8 @@ class Damaged(RunError):
 
 def steps(run: epath.Path) -> list[int]:
     """Of the checkpoints that were saved whole, oldest first."""
-    folder = run / "checkpoints"
-    paths = [p for p in folder.iterdir() if p.name.isdecimal()] if folder.exists() else []
-    return sorted(int(p.name) for p in paths if layout.is_local(p) or (p / _MARKER).exists())
+    found = [p for p in paths.children(run / "checkpoints") if p.name.isdecimal()]
+    return sorted(int(p.name) for p in found if not paths.is_url(p) or (p / _MARKER).exists())
 
 
 def newest(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
@@ -80,7 +80,7 @@ def _checksum(tree: PyTree) -> np.ndarray:
 
 def _read(path: epath.Path, args_for: Callable[[Tree], Tree]) -> Tree:
     """`args_for` takes the stored tree's shapes, and says how to restore the parts wanted."""
-    problem, tree = "", {}
+    problem, tree, outage = "", {}, False
     try:
         # Unlike a Checkpointer, the handler does not wait for hosts that have failed.
         handler = ocp.PyTreeCheckpointHandler()
@@ -91,7 +91,9 @@ def _read(path: epath.Path, args_for: Callable[[Tree], Tree]) -> Tree:
     except InputError:
         raise
     except Exception as error:  # Orbax and TensorStore raise all kinds.
-        problem = _cause(error)
+        problem, outage = _cause(error), paths.is_outage(error)
+    if devices.on_any_host(outage):  # It must not be set aside for an older one.
+        raise RunError(f"Cannot reach the checkpoint {path}: {problem or 'see the other hosts'}.")
     if devices.on_any_host(bool(problem)):
         raise Damaged(f"The checkpoint {path} is damaged: {problem or 'see the other hosts'}.")
     checksums = tree.pop("checksums")
@@ -189,7 +191,7 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
 
     def _remove_unfinished(self) -> None:
         whole = steps(self._run)
-        for path in list(self._folder.iterdir()):
+        for path in paths.children(self._folder):
             unmarked = path.name.isdecimal() and int(path.name) not in whole
             if unmarked or ".orbax-checkpoint-tmp" in path.name or path.name.endswith(".deleting"):
                 path.rmtree()
@@ -197,7 +199,8 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
     def _prune(self) -> None:
         for step in steps(self._run)[: -self._keep] if devices.is_first_host() else []:
             path = self._folder / str(step)
-            if layout.is_local(path):  # First make it cease to be a checkpoint, in one move.
+            layout.require_owner(self._run)
+            if not paths.is_url(path):  # First make it cease to be a checkpoint, in one move.
                 path = path.rename(self._folder / f"{uuid.uuid4().hex}.deleting")
             else:
                 (path / _MARKER).unlink()
@@ -207,14 +210,18 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except RunError:
+            raise
         except Exception as error:
-            kept = "".join(f" The one of step {n} is intact." for n in steps(self._run)[-1:])
+            kept = " Earlier ones are intact."
             message = f"Cannot save a checkpoint in {self._folder}: {_cause(error)}.{kept}"
             raise RunError(message) from error
 
     def write(self, step: int, tree: Tree) -> None:
         tree = tree | {"checksums": {name: _checksum(tree[name]) for name in sorted(tree)}}
         with self._explained():
+            if devices.is_first_host():
+                layout.require_owner(self._run)
             self._orbax.save(self._folder / str(step), args=ocp.args.PyTreeSave(tree))
 
     def save(self, step: int, state: PyTree) -> PyTree:
@@ -232,4 +239,4 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
             with self._explained():
                 self._orbax.wait_until_finished()
                 self._orbax.close()
-            self._prune()
+                self._prune()

@@ -1,8 +1,10 @@
 """A run's directory, checkpoints and metrics aside. docs/runs.md describes the format."""
 
 import contextlib
+import errno
 import importlib.metadata
 import json
+import logging
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -12,12 +14,16 @@ import filelock
 from etils import epath
 from ml_collections import ConfigDict
 
-from instdisc_jax.config import defaults, updated
+from instdisc_jax.config import KEYS, defaults, flatten, updated, validate
+from instdisc_jax.data import paths
 from instdisc_jax.data.split import Numbered
-from instdisc_jax.errors import InputError
+from instdisc_jax.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _PACKAGES = ("instdisc_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_TOKEN = uuid.uuid4().hex.encode()  # This process's, in the `owner` file of a run that it trains.
 
 
 class Manifest(NamedTuple):
@@ -26,20 +32,10 @@ class Manifest(NamedTuple):
     fingerprint: dict[str, int]  # Checksums of a few images, by row.
 
 
-def locate(path: str | os.PathLike[str]) -> epath.Path:
-    """Orbax needs an absolute path."""
-    path = os.fspath(path)
-    return epath.Path(path if "://" in path else os.path.abspath(os.path.expanduser(path)))
-
-
-def is_local(path: epath.Path) -> bool:
-    return "://" not in str(path)
-
-
 def write_whole(path: epath.Path, content: bytes) -> None:
     """The file is its old self or the new one, whenever we are killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not is_local(path):  # Buckets replace objects whole.
+    if paths.is_url(path):  # Buckets replace objects whole.
         path.write_bytes(content)
         return
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
@@ -54,38 +50,83 @@ def write_json(path: epath.Path, value: Any) -> None:
     write_whole(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
+def _damaged(path: epath.Path, problem: object) -> InputError:
+    return InputError(f"{path} cannot be read ({problem}); restore it from a copy.")
+
+
 def _read_json(path: epath.Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}); restore it from a copy.") from error
+        if paths.is_outage(error):
+            raise
+        raise _damaged(path, error) from error
 
 
-@contextlib.contextmanager
-def claim(path: epath.Path) -> Iterator[None]:
-    """Makes the directory and keeps other trainers out. The lock dies with the process."""
-    if not (path / "run.json").exists():
-        for name in ("checkpoints", "ids.json", "metrics.jsonl", "embeddings.npz"):
-            if (path / name).exists():
-                raise InputError(f"{path} is no run but holds {name}; choose another --workdir.")
+def read_derived(path: epath.Path, *keys: str) -> dict[str, Any]:
+    """A JSON object that can be made again. Empty if it is missing, or damaged or lacks `keys`."""
+    content = None
+    if not path.exists():
+        return {}
+    with contextlib.suppress(InputError):
+        content = _read_json(path)
+    if isinstance(content, dict) and content.keys() >= set(keys):
+        return content
+    log.warning("%s is damaged; going on without it.", path)
+    return {}
+
+
+def _lock(path: epath.Path) -> contextlib.AbstractContextManager[Any]:
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(path / "lock").acquire(blocking=False) if is_local(path) else None
+        if not paths.is_url(path):
+            return filelock.FileLock(path / "lock").acquire(blocking=False)
     except filelock.Timeout as error:
         raise InputError(
             f"{path} is in use by another trainer; choose another --workdir."
         ) from error
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"--workdir={path} cannot be used: {error.strerror}.") from error
-    with lock or contextlib.nullcontext():
+    except (NotImplementedError, OSError) as error:  # Some network file systems have no flock.
+        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+            raise
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def claim(path: epath.Path) -> Iterator[None]:
+    """Makes the directory and keeps other trainers out, by a lock that dies with the process.
+
+    Where there are no locks, the latest to claim it takes over: see `require_owner`.
+    """
+    if not (path / "run.json").exists():
+        for name in ("checkpoints", "ids.json", "metrics.jsonl", "embeddings.npz"):
+            if (path / name).exists():
+                raise InputError(
+                    f"{path} is no run, having no run.json, but holds {name}; choose another "
+                    "--workdir."
+                )
+    with contextlib.ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_lock(path))
+            write_whole(path / "owner", _TOKEN)
+        except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            reason = error.strerror or "its bucket does not exist"
+            raise InputError(f"--workdir={path} cannot be used: {reason}.") from error
         yield
 
 
+def require_owner(path: epath.Path) -> None:
+    """To call before saving or deleting a checkpoint."""
+    with contextlib.suppress(FileNotFoundError):
+        if (path / "owner").read_bytes() != _TOKEN:
+            raise RunError(f"Another trainer has taken over {path}, so this one stops.")
+
+
+def versions() -> dict[str, str]:
+    return {d.name: d.version for n in _PACKAGES for d in importlib.metadata.distributions(name=n)}
+
+
 def write_manifest(path: epath.Path, manifest: Manifest) -> None:
-    versions = {
-        d.name: d.version for n in _PACKAGES for d in importlib.metadata.distributions(name=n)
-    }
-    content = {"format_version": FORMAT_VERSION, **manifest._asdict(), "versions": versions}
+    content = {"format_version": FORMAT_VERSION, **manifest._asdict(), "versions": versions()}
     write_json(path / "run.json", content | {"config": manifest.config.to_dict()})
 
 
@@ -95,13 +136,23 @@ def read_manifest(path: epath.Path) -> Manifest:
         raise InputError(f"{path} is not a run: it {problem}. Give the --workdir of a training.")
     content = _read_json(path / "run.json")
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise InputError(f"{path} is not a run: its run.json is another program's.")
+        raise InputError(f"{path} is not a run: its run.json has no format_version.")
     if content["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {content['format_version']}, newer than this release's "
             f"{FORMAT_VERSION}; upgrade instdisc_jax."
         )
-    config = updated(defaults(), content["config"])
+    for key, kind in ("config", dict), ("num_instances", int), ("fingerprint", dict):
+        if not isinstance(content.get(key), kind):
+            raise _damaged(path / "run.json", f"it has no {key}")
+    try:
+        config, stored = updated(defaults(), content["config"]), flatten(content["config"])
+        for key in KEYS:
+            if key not in stored and not (KEYS[key].free or KEYS[key].later):
+                raise InputError(f"it has no {key}")
+        validate(config)
+    except InputError as error:
+        raise _damaged(path / "run.json", str(error).rstrip(".")) from error
     return Manifest(config, content["num_instances"], content["fingerprint"])
 
 
@@ -111,8 +162,12 @@ def write_ids(path: epath.Path, ids: Sequence[str]) -> None:
 
 
 def read_ids(path: epath.Path) -> Sequence[str]:
-    content = _read_json(path / "ids.json")
-    return Numbered(**content) if isinstance(content, dict) else content
+    ids, count = _read_json(path / "ids.json"), read_manifest(path).num_instances
+    if isinstance(ids, dict) and ids.keys() == {"prefix", "size"}:
+        ids = Numbered(**ids)
+    if not isinstance(ids, list | Numbered) or len(ids) != count:
+        raise _damaged(path / "ids.json", f"it does not hold the {count} ids of run.json")
+    return ids
 
 
 def write_unreadable(path: epath.Path, reasons: dict[str, str]) -> None:
@@ -121,4 +176,4 @@ def write_unreadable(path: epath.Path, reasons: dict[str, str]) -> None:
 
 
 def read_unreadable(path: epath.Path) -> dict[str, str]:
-    return _read_json(path / "unreadable.json") if (path / "unreadable.json").exists() else {}
+    return read_derived(path / "unreadable.json")

@@ -1,53 +1,105 @@
-"""A run's metrics.jsonl and TensorBoard events."""
+"""A run's metrics.jsonl and TensorBoard events. No failure of theirs stops or holds up a run."""
 
+import contextlib
 import json
+import logging
 import math
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from etils import epath
 
+from instdisc_jax.data import paths
 from instdisc_jax.runs import layout
+
+log = logging.getLogger(__name__)
+
+_LAST_UPLOAD_SECONDS = 20
 
 
 def read(path: epath.Path) -> list[dict[str, Any]]:
     """One record for each logged step. A line that a kill cut short is passed over."""
     file, records = path / "metrics.jsonl", []
     for line in file.read_bytes().splitlines() if file.exists() else []:
-        try:
+        with contextlib.suppress(ValueError):
             records.append(json.loads(line))
-        except ValueError:
-            continue
-    return records
+    return [r for r in records if isinstance(r, dict) and r.keys() >= {"step", "epoch"}]
 
 
 class Writer:
-    """Goes on from `step`. Later records go, since those steps are about to be taken again."""
+    """Goes on from `step`. Later records go, since those steps are about to be taken again.
+
+    A bucket cannot append, so its log is written to a local folder, and copied in the background.
+    """
 
     def __init__(self, path: epath.Path, step: int):
-        from tensorboardX import SummaryWriter
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import SessionLog
 
-        self._file = path / "metrics.jsonl"
-        self._lines = [json.dumps(r) + "\n" for r in read(path) if r["step"] <= step]
-        self._rewrite()
-        self._events = SummaryWriter(str(path / "tensorboard"), purge_step=step + 1)
+        self._path, self._warned = path, set[str]()
+        self.folder = Path(tempfile.mkdtemp() if paths.is_url(path) else path)
+        self._upload = threading.Thread()
+        self._uploaded: dict[Path, int] = {}  # Sizes.
+        self._records = self._events = None
+        with self._tolerated("metrics.jsonl"):  # What could not be read is not overwritten.
+            kept = "".join(json.dumps(r) + "\n" for r in read(path) if r["step"] <= step)
+            layout.write_whole(epath.Path(self.folder, "metrics.jsonl"), kept.encode())
+            self._records = self.folder / "metrics.jsonl"
+        with self._tolerated("tensorboard"):
+            (self.folder / "tensorboard").mkdir(exist_ok=True)
+            # SummaryWriter's thread dies at the first error, and its full queue then blocks.
+            self._events = EventsWriter(str(self.folder / "tensorboard/events"))
+            self._add_event(step + 1, session_log=SessionLog(status=SessionLog.START))
 
-    def _rewrite(self) -> None:
-        layout.write_whole(self._file, "".join(self._lines).encode())
+    @contextlib.contextmanager
+    def _tolerated(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Disks and buckets raise all kinds.
+            if name not in self._warned:
+                self._warned.add(name)
+                log.warning("Cannot write %s: %s. Training goes on.", self._path / name, error)
+
+    def _add_event(self, step: int, **content: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        if self._events:
+            self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+            self._events.flush()
 
     def write(self, step: int, values: dict[str, float]) -> None:
         finite = {name: x if math.isfinite(x) else None for name, x in values.items()}
-        self._lines.append(json.dumps({"step": step, **finite}) + "\n")
-        if layout.is_local(self._file):
-            with self._file.open("a") as file:
-                file.write(self._lines[-1])
-        for name, value in finite.items():
-            if value is not None:
-                self._events.add_scalar(name, value, step)
+        if self._records:
+            with self._tolerated("metrics.jsonl"), self._records.open("a") as file:
+                file.write(json.dumps({"step": step, **finite}) + "\n")
+        scalars = [{"tag": name, "simple_value": x} for name, x in finite.items() if x is not None]
+        with self._tolerated("tensorboard"):
+            self._add_event(step, summary={"value": scalars})
+
+    def _copy(self, after: threading.Thread) -> None:
+        if after.is_alive():
+            after.join()
+        for file in sorted(self.folder.rglob("*")):
+            name = file.relative_to(self.folder)
+            with self._tolerated(name.parts[0]):
+                if file.is_file() and self._uploaded.get(name) != file.stat().st_size:
+                    self._uploaded[name] = (self._path / name).write_bytes(file.read_bytes())
 
     def flush(self) -> None:
-        if not layout.is_local(self._file):  # A bucket cannot append.
-            self._rewrite()
+        if paths.is_url(self._path):
+            self._upload = threading.Thread(target=self._copy, args=(self._upload,), daemon=True)
+            self._upload.start()
 
     def close(self) -> None:
-        self.flush()
-        self._events.close()
+        with self._tolerated("tensorboard"):
+            if self._events:
+                self._events.close()
+        if paths.is_url(self._path):
+            self.flush()
+            self._upload.join(_LAST_UPLOAD_SECONDS)
+            shutil.rmtree(self.folder, ignore_errors=True)

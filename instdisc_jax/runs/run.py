@@ -11,7 +11,7 @@ from jaxtyping import Float, UInt8
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
-from instdisc_jax.data import arrays
+from instdisc_jax.data import arrays, paths
 from instdisc_jax.data.split import Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.arithmetic import unpack
@@ -94,7 +94,7 @@ def load(
 
     Without `trust_code`, a run that names outside code gives its config, ids and bank alone.
     """
-    path = layout.locate(workdir)
+    path = paths.locate(workdir)
     manifest = layout.read_manifest(path)
     if step is None:
         return checkpoint.newest(path, lambda step: Run(path, manifest, step, trust_code))[1]

@@ -1,6 +1,9 @@
 """The training loop, for any step that ends in `method.step.descend`."""
 
 import contextlib
+import logging
+import shutil
+import tempfile
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -12,6 +15,8 @@ from instdisc_jax.data.feed import Feed
 from instdisc_jax.errors import Diverged
 from instdisc_jax.method.step import Batch, Metrics, State
 from instdisc_jax.training.progress import Progress
+
+log = logging.getLogger(__name__)
 
 _MOST_SKIPPED = 10  # Steps in a row that are not finite.
 _PROFILED_STEPS = 5
@@ -60,8 +65,18 @@ def _profiled(steps: range, after: int, folder: str) -> Iterator[int]:
     with contextlib.ExitStack() as trace:
         for step in steps:
             if traced and step == traced.start:
-                trace.enter_context(jax.profiler.trace(folder))
+                # A profiler that fails to write stays on, so it gets a folder of its own.
+                scratch = trace.enter_context(tempfile.TemporaryDirectory())
+                trace.callback(_keep_profile, scratch, folder)
+                trace.enter_context(jax.profiler.trace(scratch))
             yield step
             if traced and step == traced[-1]:
                 jax.block_until_ready(jax.live_arrays())
                 trace.close()
+
+
+def _keep_profile(scratch: str, folder: str) -> None:
+    try:
+        shutil.copytree(scratch, folder, dirs_exist_ok=True)
+    except OSError as error:
+        log.warning("Cannot write the profile: %s. Training goes on.", error)

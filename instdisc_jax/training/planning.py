@@ -2,7 +2,6 @@
 
 import logging
 import math
-import zlib
 from typing import NamedTuple
 
 import jax
@@ -11,16 +10,15 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from instdisc_jax.config import AUTO, flatten, for_resuming, updated, validate
-from instdisc_jax.data import loading, order
+from instdisc_jax.data import loading, order, paths
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, layout
-from instdisc_jax.training import automatic, recipe
+from instdisc_jax.training import automatic, hosts, limits, recipe
 
 log = logging.getLogger(__name__)
 
-_FINGERPRINTED = 16
 _MOST_LEARNED = 2**28  # Numbers that a loss learns, which every device holds whole.
 
 
@@ -35,10 +33,12 @@ class Plan(NamedTuple):
 
 def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: bool) -> Plan:
     named = config.model.name, config.loss.name
-    init = config.init and str(layout.locate(config.init))
+    init = config.init and str(paths.locate(config.init))
     config = updated(config, {"data.source": dataset.source, "init": init})
     if dataset.folder and str(dataset.folder) == str(path.resolve()):
         raise InputError(f"--workdir={path} is the picture folder; choose a folder inside it.")
+    if paths.is_url(config.data.cache_dir):
+        raise InputError(f"data.cache_dir={config.data.cache_dir} must be a folder on each host.")
     split = sample(dataset.train, config)
     stored = layout.read_manifest(path) if (path / "run.json").exists() else None
     resuming = stored is not None and bool(checkpoint.steps(path))
@@ -48,10 +48,10 @@ def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: boo
     given, survey = config, loading.survey(split)
     if not resuming:
         config = automatic.resolve(_inherit(config), len(split), survey.short_side)
-        rows = np.unique(np.linspace(0, len(split) - 1, _FINGERPRINTED, dtype=np.int64))
-        fingerprint = _fingerprint(split, rows.tolist())
+        fingerprint = hosts.checksums(split, hosts.spread(split))
+        limits.require_meant(config, len(dataset.train), len(split))
     if not trust_code:  # With "auto", a model's name may have come from a stored run.
-        code.refuse(path if resuming else layout.locate(init), config, named)
+        code.refuse(path if resuming else paths.locate(init), config, named)
     shapes = _checked_shapes(config, len(split))
     automatic.announce(given, config)
     return Plan(config, split, fingerprint, survey.channels, resuming, shapes)
@@ -74,6 +74,7 @@ def _checked_shapes(config: ConfigDict, num_instances: int) -> State:
         )
     if config.model.head == "none":
         raise InputError("model.head=none is for imported weights; train with linear or mlp.")
+    limits.require_room(config, num_instances)
     shapes = recipe.state_shapes(config, num_instances)
     if (learned := sum(x.size for x in jax.tree.leaves(shapes["params"]["loss"]))) > _MOST_LEARNED:
         raise InputError(
@@ -87,8 +88,8 @@ def _inherit(config: ConfigDict) -> ConfigDict:
     """Takes over what the weights of `config.init` depend on."""
     if not config.init:
         return config
-    ours, theirs = flatten(config), flatten(layout.read_manifest(layout.locate(config.init)).config)
-    if not checkpoint.steps(layout.locate(config.init)):
+    ours, theirs = flatten(config), flatten(layout.read_manifest(paths.locate(config.init)).config)
+    if not checkpoint.steps(paths.locate(config.init)):
         raise InputError(f"--init={config.init} has no checkpoint yet; train it first.")
     for key in ("model.name", "model.stem"):
         matters = key == "model.name" or automatic.has_stem(theirs["model.name"])
@@ -120,29 +121,20 @@ def _resumed_config(config: ConfigDict, stored: layout.Manifest, path: epath.Pat
     return config
 
 
-def _fingerprint(split: Split, rows: list[int]) -> dict[str, int]:
-    checksums = {}
-    for row in rows:
-        try:
-            checksums[str(row)] = zlib.crc32(bytes(split.read(row)))
-        except OSError:
-            continue
-    return checksums
-
-
 def same_images(split: Split, run: epath.Path) -> bool:
     """The run's ids in its order, and the same content in most that it has checksums of."""
     stored = layout.read_manifest(run).fingerprint
-    found = _fingerprint(split, list(map(int, stored))) if split.ids == layout.read_ids(run) else {}
+    rows = list(map(int, stored)) if split.ids == layout.read_ids(run) else []
+    found = hosts.checksums(split, rows)
     return 2 * len(found.items() & stored.items()) >= max(len(stored), 1)
 
 
 def _resumed_split(
     dataset: Dataset, listed: Split, stored: layout.Manifest, path: epath.Path
 ) -> Split:
-    """A run's own folder may have gained and lost some files. Elsewhere, all ids must match."""
+    """A folder may have moved, and gained and lost some files. Elsewhere, all ids must match."""
     ids, split = layout.read_ids(path), listed
-    if listed.ids != ids and dataset.folder and dataset.source == stored.config.data.source:
+    if listed.ids != ids and dataset.folder:
         split = dataset.train.select(ids)
     if not same_images(split, path):
         raise InputError(

@@ -15,10 +15,9 @@ from instdisc_jax.data import cache, order
 from instdisc_jax.errors import Stopped
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, layout, metrics
-from instdisc_jax.training import loop, recipe, starting
+from instdisc_jax.training import loop, recipe, signals, starting
 from instdisc_jax.training.health import Health
 from instdisc_jax.training.planning import Plan
-from instdisc_jax.training.signals import stop_requests
 
 log = logging.getLogger(__name__)
 
@@ -60,22 +59,23 @@ def _take_steps(plan: Plan, path: epath.Path, state: State, steps: range, monito
     def wanted(step: int) -> bool:
         nonlocal stopping, evaluating, saving
         evaluating = every > 0 and (step % every == 0 or step == last)
-        stopping = should_stop(step) and step < steps.stop
+        stopping = devices.stop.requested
         saving = step % saves.every_steps == 0 or stopping or step == steps.stop
         logged = step % config.log.every_steps == 0 or evaluating
         if logged or jax.process_count() == 1:  # Hosts compare clocks only now and then.
             saving |= devices.on_any_host(time.monotonic() - saved_at > 60 * saves.every_minutes)
         return logged or saving
 
-    profile = config.log.profile_step, str(path / "tensorboard")
     take_step, cure = recipe.build_step(config, len(split)), f"{health.cure}, and start again."
-    taken = loop.run(take_step, state, batches, steps, wanted, profile, cure)
     with contextlib.ExitStack() as stack:
-        should_stop, saved_at = stack.enter_context(stop_requests()), time.monotonic()
+        stack.enter_context(signals.deferred())
+        saved_at, profile = time.monotonic(), (0, "")
         saver = stack.enter_context(checkpoint.Saver(path, saves.keep))
         writer = devices.is_first_host() and metrics.Writer(path, steps.start)
         if writer:
             stack.callback(writer.close)
+            profile = config.log.profile_step, str(writer.folder / "tensorboard")
+        taken = loop.run(take_step, state, batches, steps, wanted, profile, cure)
         for step, values in stack.enter_context(contextlib.closing(taken)):
             values = monitor(state, values, evaluating) | {"epoch": step / epoch_steps}
             if writer:

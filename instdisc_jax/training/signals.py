@@ -4,32 +4,32 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax.experimental import multihost_utils
+
+from instdisc_jax import devices
+
+
+def request_stop(*_: Any) -> None:
+    if jax.distributed.is_initialized():  # JAX handles SIGTERM, and tells the other hosts.
+        os.kill(os.getpid(), signal.SIGTERM)
+    else:
+        devices.stop.requested = True
 
 
 @contextlib.contextmanager
-def stop_requests() -> Iterator[Callable[[int], bool]]:
-    """Gives `should_stop(step)`, which every host must call at every step."""
-    requested = []
-
-    def request(number: int, _: Any) -> None:
-        requested.append(number)
-        if jax.distributed.is_initialized():  # JAX handles SIGTERM, and tells the other hosts.
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    if jax.distributed.is_initialized():
-        numbers, should_stop = [signal.SIGINT], multihost_utils.reached_preemption_sync_point
-    else:
-        numbers, should_stop = [signal.SIGINT, signal.SIGTERM], lambda step_id: bool(requested)
+def deferred() -> Iterator[None]:
+    """Within it, a signal only sets `devices.stop.requested`."""
+    numbers = [signal.SIGINT] + [signal.SIGTERM] * (not jax.distributed.is_initialized())
     if threading.current_thread() is not threading.main_thread():
         numbers = []
-    previous = {number: signal.signal(number, request) for number in numbers}
+    previous = {number: signal.signal(number, request_stop) for number in numbers}
+    devices.stop.deferred = True
     try:
-        yield should_stop
+        yield
     finally:
+        devices.stop.deferred = devices.stop.requested = False
         for number, handler in previous.items():
             signal.signal(number, handler)

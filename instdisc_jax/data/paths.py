@@ -1,0 +1,48 @@
+"""Paths on a disk or in a bucket. A bucket has no folders, no rename and no locks, and can fail."""
+
+import importlib.util
+import os
+import re
+
+import fsspec.config
+from etils import epath
+
+from instdisc_jax.errors import InputError
+
+# gcsfs would keep a listing for ever, and never see what another host or TensorStore has written.
+fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+
+
+def locate(path: str | os.PathLike[str]) -> epath.Path:
+    """Absolute, as Orbax needs it."""
+    path = os.fspath(path)
+    if not is_url(path):
+        return epath.Path(os.path.abspath(os.path.expanduser(path)))
+    if not re.match("gs://[^/]", path):
+        raise InputError(f"{path} must be a local path or gs://BUCKET/PATH.")
+    if not importlib.util.find_spec("gcsfs"):
+        raise InputError(f'{path} needs the gcs extra: pip install ".[gcs]".')
+    return epath.Path(path)
+
+
+def is_url(path: str | os.PathLike[str]) -> bool:
+    """`pathlib` turns gs://BUCKET into gs:/BUCKET, which must not pass for a folder."""
+    return bool(re.match(r"gs:/|\w+://", os.fspath(path)))
+
+
+def children(folder: epath.Path) -> list[epath.Path]:
+    """In a bucket, a folder exists only while there is something in it."""
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """The bucket did not answer, which says nothing about what it holds."""
+    while error:
+        from_gcsfs = type(error).__module__.partition(".")[0] in ("gcsfs", "aiohttp", "requests")
+        if from_gcsfs or isinstance(error, TimeoutError) or "retry attempts failed" in str(error):
+            return True
+        error = error.__cause__
+    return False

@@ -3,15 +3,11 @@
 Runs go side by side, each on a core of its own.
 """
 
-import multiprocessing
-import os
 import statistics
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from benchmarks import trials, validation
-from benchmarks.measuring import parser
+from benchmarks.measuring import one_core_each, parser
 from instdisc_jax.config import preset, updated
 
 SEEDS = range(3)
@@ -41,10 +37,6 @@ VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 
-def _take_a_core(cores: "multiprocessing.Queue[int]") -> None:
-    os.sched_setaffinity(0, {cores.get()})
-
-
 def _run(name: str, seed: int, epochs: int) -> tuple[float, float, float]:
     changes, trial = VARIANTS[name]
     config = updated(preset("demo"), changes | {"seed": seed, "train.epochs": epochs})
@@ -58,16 +50,8 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--epochs", type=int, default=10)
     epochs = options.parse_args().epochs
-    context, available = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
-    cores = context.Queue()
-    for core in available:
-        cores.put(core)
     print("| | kNN, mean ± deviation | Row's similarity to fresh | Seconds |\n|---|---|---|---|")
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        ProcessPoolExecutor(len(available), context, _take_a_core, (cores,)) as pool,
-    ):
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    with one_core_each() as pool:
         runs = {name: [pool.submit(_run, name, s, epochs) for s in SEEDS] for name in VARIANTS}
         for name, futures in runs.items():
             top1, similarity, seconds = zip(*(x.result() for x in futures), strict=True)

@@ -9,9 +9,10 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -75,6 +76,25 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
     """Calls it in a new process, which has the memory and the devices to itself."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _take_a_core(cores: "multiprocessing.Queue[int]") -> None:
+    os.sched_setaffinity(0, {cores.get()})
+
+
+@contextlib.contextmanager
+def one_core_each() -> Iterator[ProcessPoolExecutor]:
+    """A process on each core. They share a compilation cache."""
+    context, available = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
+    cores = context.Queue()
+    for core in available:
+        cores.put(core)
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch.dict(os.environ, huge_pages() | {"JAX_COMPILATION_CACHE_DIR": cache}),
+        ProcessPoolExecutor(len(available), context, _take_a_core, (cores,)) as pool,
+    ):
+        yield pool
 
 
 class Entrant(NamedTuple):

@@ -78,5 +78,5 @@ def attract(config: ConfigDict, count: int) -> Step:
     loss = losses.weighted_sum(
         (1, recipe.loss(config)), (-c.bank_weight / 2, losses.stateless(pull))
     )
-    with mock.patch.object(recipe, "loss", lambda _: loss):
+    with mock.patch.object(recipe, "loss", lambda *_: loss):
         return plain(config, count)

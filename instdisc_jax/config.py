@@ -39,7 +39,8 @@ _POSITIVE = Allowed("above 0", lambda x: x > 0)
 _SHARE = Allowed("from 0 to 1", lambda x: 0 <= x <= 1)
 _PART = Allowed("above 0 and at most 1", lambda x: 0 < x <= 1)
 _WORKERS = Allowed("from 0 to 4096", lambda x: 0 <= x <= 4096)
-_MODELS = "tiny compact resnet18 resnet34 resnet50 alexnet vgg16 vit_tiny vit_small vit_base"
+_MODELS = """tiny swift swift_deep compact resnet18 resnet34 resnet50 alexnet vgg16 vit_tiny
+vit_small vit_base"""
 
 
 class Key(NamedTuple):
@@ -74,6 +75,8 @@ KEYS = {
         "Spread those threads over so many processes; 0 for none", auto=True, free=True),
     "data.cache_dir": Key("", _ANY, "A local folder for small copies of large photos", free=True),
     "augment.views": Key(1, _one_of(1, 2), "Of each image in a step"),
+    "augment.size": Key(0, Allowed("0, or from 8 to 2048", lambda x: x == 0 or 8 <= x <= 2048),
+        "The side of the views; 0 for data.image_size", auto=True, later=True),
     "augment.min_area": Key(0.2, _PART, "The least share of the area in a crop"),
     "augment.flip": Key(True, _ANY, "Mirror half of the views"),
     "augment.rotation": Key(0.0, _NOT_NEGATIVE, "Up to so many degrees either way"),
@@ -86,7 +89,7 @@ KEYS = {
     "augment.blur_probability": Key(0.0, _SHARE, "Of a Gaussian blur"),
     "augment.solarize_probability": Key(0.0, _SHARE, "Of inverting the bright pixels"),
     "model.name": Key("resnet50", _one_of(*_MODELS.split(), code=True),
-        "The backbone. tiny is for a CPU, and compact for small images", auto=True),
+        "The backbone. The first three suit a CPU, and compact small images", auto=True),
     "model.stem": Key("imagenet", _one_of("imagenet", "small"),
         "A ResNet's 7 × 7 and max-pool, or 3 × 3; a ViT's patches of 16 px, or 4", auto=True),
     "model.head": Key("linear", _one_of("linear", "mlp", "none"), "none is for imported weights"),
@@ -104,6 +107,10 @@ KEYS = {
     "loss.bank_weight": Key(1.0, _NOT_NEGATIVE, "Of the bank term"),
     "loss.batch_weight": Key(0.0, _NOT_NEGATIVE, "Of InfoNCE between the two views of the batch"),
     "loss.relatives": Key(0, _NOT_NEGATIVE, "Drop so many negatives, the nearest to the own row"),
+    "loss.soft_weight": Key(0.0, _NOT_NEGATIVE, "Of soft targets over drawn rows", later=True),
+    "loss.soft_temperature": Key(0.04, _POSITIVE, "Of those targets; keep it below τ", later=True),
+    "loss.ramp": Key(0.0, _SHARE,
+        "The share of the run over which the terms on the bank gain their weight", later=True),
     "bank.momentum": Key(0.5, _SHARE, "A row's share of its old self"),
     "bank.dtype": Key("float32", _one_of("float32", "bfloat16"), "Of the rows as they are held"),
     "optim.name": Key("sgd", _one_of("sgd", "muon"), "With muon, Adam takes biases and scales"),
@@ -116,6 +123,8 @@ KEYS = {
     "train.batch_size": Key(256, _POSITIVE,
         "Global. Images that do not fill a batch wait for another epoch", auto=True),
     "train.epochs": Key(200, _POSITIVE, "The schedule is laid out over them", auto=True),
+    "train.minutes": Key(0.0, _NOT_NEGATIVE,
+        "A new run takes as many epochs as fit; 0 for no budget", later=True),
     "train.stop_after_steps": Key(0, _NOT_NEGATIVE,
         "Save and exit there, with the schedule unchanged; 0 for never", free=True),
     "eval.k": Key(200, _POSITIVE, "kNN's neighbours", free=True),
@@ -227,6 +236,8 @@ def validate(config: ConfigDict) -> None:
         sampled = loss.shared_negatives and loss.name not in ("softmax", "parametric")
         require(sampled, "loss.relatives", "0 unless nce or infonce draws shared negatives")
         require(loss.relatives < loss.negatives, "loss.relatives", "below loss.negatives")
+    if config.model.name.startswith(("vit_", "alexnet")) and config.augment.size != AUTO:
+        require(not config.augment.size, "augment.size", f"0 for {config.model.name}")
     if config.model.name == "alexnet" and config.data.image_size != AUTO:
         require(config.data.image_size >= 16, "data.image_size", "at least 16 for alexnet")
 

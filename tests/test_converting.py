@@ -34,6 +34,7 @@ def make_run(path, changes):
     [
         {"data.image_size": 44},
         {"model.name": "compact", "model.head": "none", "model.dim": 512},
+        {"model.name": "swift_deep"},
         {"model.name": "resnet18", "model.stem": "small", "model.head": "linear"},
         {"model.name": "resnet50", "model.stem": "imagenet", "data.image_size": 40},
         {"model.name": "alexnet", "data.image_size": 70, "model.head": "linear"},

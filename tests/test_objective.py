@@ -3,12 +3,12 @@
 import jax
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from stepping import PLAIN, step_once
 from support import unit
 
 from instdisc_jax import devices
-from instdisc_jax.method import bank, negatives
+from instdisc_jax.method import bank, losses, negatives
 
 N, B, D, M = 203, 8, 6, 20
 RNG = np.random.default_rng(0)
@@ -123,3 +123,26 @@ def test_each_image_draws_its_own_negatives_one_from_each_slice_of_the_rows():
     rows = draws(shared=False)
     assert len(np.unique(rows, axis=0)) == B
     assert (np.abs(rows + 0.5 - (np.arange(M) + 0.5) * N / M) <= N / M / 2 + 0.5).all()
+
+
+@pytest.mark.parametrize("views", [1, 2])
+def test_soft_targets_match_their_formula_and_pass_no_gradient_to_the_targets(views):
+    features, rows = np.float64(FEATURES[:views]), np.float64(BANK[draws(shared=True)[0]])
+    own = BANK[INDEX] + (features[::-1] if views == 2 else 0 * features)
+    targets = softmax(own / np.linalg.norm(own, axis=-1, keepdims=True) @ rows.T / 0.04, -1)
+    predicted = softmax(features @ rows.T / 0.1, -1)
+    result = step_once(BANK, features, INDEX, valid=VALID, bank_weight=0.0, soft_weight=2.0)
+    expected = -2 * (targets * np.log(predicted)).sum(-1)[:, VALID].mean()
+    assert result["loss"] == pytest.approx(expected, rel=1e-5)
+    gradient = 2 * (predicted - targets) @ rows / 0.1 * VALID[:, None] / (views * VALID.sum())
+    np.testing.assert_allclose(result["gradient"], gradient, atol=2e-5)
+
+
+def test_a_ramp_rises_by_steps_and_then_stays():
+    ones = losses.stateless(lambda key, features, index, _: np.ones(B))
+    loss, rows, values = losses.ramped(ones, 4), bank.Bank(BANK, N), []
+    state = loss.init(None, rows)
+    for _ in range(6):
+        value, state = loss.apply(state, None, FEATURES, INDEX, rows)
+        values.append(float(value))
+    assert values == [0, 0.25, 0.5, 0.75, 1, 1]

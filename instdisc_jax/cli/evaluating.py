@@ -8,7 +8,7 @@ from typing import Any
 from instdisc_jax.cli import runtime
 from instdisc_jax.cli.training import TRUST, overrides
 
-LAYERS = "conv1 to conv5, pooled or embedding"
+LAYERS = "conv1 to conv5, grid, pooled or embedding"
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +34,8 @@ def add_commands(commands: Any) -> None:
     flag("--layer", help=f"{LAYERS}; default: embedding for knn, else pooled")
     flag("--k", type=int, help="knn: the number of neighbours; default: the run's eval.k")
     flag("--bank", action="store_true", default=None, help="knn: vote against the memory bank")
+    flag("--mirror", action="store_true", default=None, help="average with each mirror image")
+    flag("--whiten", action="store_true", default=None, help="by the training features' PCA")
     flag("--augment", action="store_true", default=None, help="linear: the standard protocol")
     flag("--label-fraction", type=float, metavar="SHARE", help="finetune: default 0.1")
     flag("--epochs", type=int, help="default: 100 for linear --augment, 70 for finetune")

@@ -20,7 +20,7 @@ from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.explore import gallery
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.run import load
-from instdisc_jax.training import hosts, planning, pretraining
+from instdisc_jax.training import budget, hosts, planning, pretraining
 
 log = logging.getLogger(__name__)
 
@@ -40,15 +40,23 @@ def train(
     and `splits`. `trust_code` allows outside code that only a stored run names.
     Raises InputError for wrong input. On SIGTERM or Ctrl-C, saves and raises KeyboardInterrupt.
     """
+    began = budget.clock()
     with hosts.together():
         config, path = updated({}, config), paths.locate(workdir)
         validate(config)
         source = config.data.source, config.data.tfds_dir
         dataset = open_source(*source) if data is None else arrays.open_arrays(data)
-    train_on(dataset, config, path, trust_code)
+    train_on(dataset, config, path, trust_code, began)
 
 
-def train_on(dataset: Dataset, config: ConfigDict, path: epath.Path, trust: bool = False) -> None:
+def train_on(
+    dataset: Dataset,
+    config: ConfigDict,
+    path: epath.Path,
+    trust: bool = False,
+    began: float | None = None,
+) -> None:
+    began = began or budget.clock()
     hosts.require_same_setup(config, dataset)
     with hosts.together():
         plan = planning.plan(config, path, dataset, trust)
@@ -61,10 +69,12 @@ def train_on(dataset: Dataset, config: ConfigDict, path: epath.Path, trust: bool
         with hosts.together():
             if devices.is_first_host():
                 stack.enter_context(layout.claim(path))
+        count = sum(map(len, dataset.splits.values()))
+        embeds = bool(dataset.folder) and count <= _MOST_EMBEDDED and jax.process_count() == 1
+        plan = budget.sized(plan, began, count * embeds)
         if not pretraining.train(plan, path, Monitor(plan.config, dataset, plan.split)):
             return
-        few = sum(map(len, dataset.splits.values())) <= _MOST_EMBEDDED
-        if dataset.folder and few and jax.process_count() == 1:
+        if embeds:
             gallery.refresh(load(path, trust_code=True), dataset)
     if config.eval.baselines:
         try:

@@ -19,6 +19,7 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--config", metavar="FILE|PRESET", help="default: auto, or demo for demo")
     train.add_argument("--workdir", metavar="DIR", help="default: runs/PRESET-SOURCE")
     train.add_argument("--init", metavar="RUN", help="start from this run's weights and bank")
+    train.add_argument("--minutes", type=float, metavar="N", help="take as many epochs as fit")
     train.add_argument("--trust-code", action="store_true", help=TRUST)
     runtime.add_host_flags(train)
     train.set_defaults(command=_train, overrides={})
@@ -54,6 +55,10 @@ def _train(options: argparse.Namespace) -> None:
     from instdisc_jax.config import preset, updated, validate
 
     changes = overrides(options) | ({"init": options.init} if options.init else {})
+    if options.minutes is not None:
+        if "train.epochs" in changes or not options.minutes > 0:
+            raise InputError("--minutes must be above 0, and given without --config.train.epochs.")
+        changes["train.minutes"] = options.minutes
     if not options.config and "data.source" not in changes:
         raise InputError("Say what to train on: instdisc train FOLDER, or --config=PRESET.")
     name = options.config or ("demo" if changes["data.source"] == "demo" else "auto")

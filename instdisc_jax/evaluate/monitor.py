@@ -1,38 +1,77 @@
-"""What labels tell about a run while it trains. Nothing here reaches the step."""
+"""What the bank and any labels tell about a run while it trains. Nothing here reaches the step."""
 
 import functools
 import logging
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import knn, labelled, results
+from instdisc_jax.evaluate import knn, labelled, neighbors, results
+from instdisc_jax.method import Bank, axis
 from instdisc_jax.method.step import State
 from instdisc_jax.runs.embedding import Embedder
 
 log = logging.getLogger(__name__)
 
 _MOST_LOOKUPS = 1024  # A label may cost reading its image.
+_SAMPLE, _NEAREST = 512, 10
+
+
+def _look(
+    bank: Bank, tags: Int[Array, "R"], rows: Int[Array, "q"]
+) -> tuple[Float[Array, "q D"], Int[Array, "q k"]]:
+    """These rows, and the rows nearest to each, itself included."""
+    own = jnp.pad(rows, (0, -len(rows) % axis.size(devices.AXIS)), constant_values=-1)
+    own = own.reshape(axis.size(devices.AXIS), -1)[axis.device_number(devices.AXIS)]
+    sample = axis.gather(bank.read(own), devices.AXIS)[: len(rows)]
+    return sample, neighbors.search(bank.shard, tags, sample, _NEAREST + 1)[1]
 
 
 class Monitor:
     def __init__(self, config: ConfigDict, dataset: Dataset, trained_on: Split):
         self._config, self._dataset, self._split = config, dataset, trained_on
+        self._look = devices.pmap(_look)
         self._reviewed = self._hopeless = False
 
     def __call__(self, state: State, values: dict[str, Any], evaluating: bool) -> dict[str, float]:
         found = self._relatives(values["relatives"]) if "relatives" in values else {}
-        found |= self._knn(state) if evaluating else {}
+        if evaluating:
+            found |= self._bank(state, values["bank_similarity"]) | self._knn(state)
         return {name: x for name, x in values.items() if not np.ndim(x)} | found
 
     @functools.cached_property
     def _labels(self) -> Int[np.ndarray, "N"]:
         return labelled.all_labels(self._split)
+
+    def _bank(self, state: State, similarity: float) -> dict[str, float]:
+        """How stale the rows are, how spread, and how alike an image's nearest negatives are."""
+        count, known = len(self._split), bool(self._dataset.classes)
+        rows = np.resize(
+            np.random.default_rng(0).choice(count, min(count, _SAMPLE), False), _SAMPLE
+        )
+        tags = devices.split(devices.take_share(np.arange(count, dtype=np.int32), -1))
+        found = self._look(state["bank"], tags, devices.replicate(np.int32(rows)))
+        sample, nearest = (x[:count] for x in devices.first(found))
+        # The participation ratio: the number of directions, if all that are used were used equally.
+        centred = np.float64(sample - sample.mean(0))
+        gram = centred @ centred.T
+        metrics = {"bank_dimensions": float(gram.trace() ** 2 / max(np.square(gram).sum(), 1e-12))}
+        text = f"The bank's rows are {similarity:.2f} like fresh embeddings, and spread over "
+        text += f"{metrics['bank_dimensions']:.0f} of {sample.shape[1]} dimensions."
+        if known:
+            own, labels = self._labels[rows[:count], None], self._labels[nearest]
+            others = (nearest != rows[:count, None]) & (nearest >= 0) & (labels >= 0) & (own >= 0)
+            if others.any():
+                metrics["nearest_same_class"] = share = float(100 * (labels == own)[others].mean())
+                text += f" {share:.0f}% of an image's {_NEAREST} nearest negatives share its class."
+        log.info("%s", text)
+        return metrics
 
     def _knn(self, state: State) -> dict[str, float]:
         """Accuracy against the bank, which stays where it is. Empty without labels."""

@@ -10,7 +10,7 @@ from instdisc_jax import devices
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results
+from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
 from instdisc_jax.runs import layout
 from instdisc_jax.runs.run import Run
 from instdisc_jax.training import hosts
@@ -31,6 +31,8 @@ class Request:
     label_fraction: float | None = None
     epochs: int | None = None
     seed: int | None = None
+    mirror: bool | None = None
+    whiten: bool | None = None
 
 
 def settings_of(run: Run, request: Request) -> dict[str, Any]:
@@ -44,7 +46,8 @@ def settings_of(run: Run, request: Request) -> dict[str, Any]:
     elif protocol == "finetune":
         defaults |= {"label_fraction": 0.1, "epochs": finetune.EPOCHS}
     given = {name: x for name, x in dataclasses.asdict(request).items() if x is not None}
-    for name in given.keys() - defaults.keys() - {"protocol"}:
+    fresh = protocol != "finetune" and not request.augment and not request.bank
+    for name in given.keys() - defaults.keys() - {"protocol", *("mirror", "whiten") * fresh}:
         raise InputError(
             f"--{name.replace('_', '-')} does not apply to this --protocol={protocol}."
         )
@@ -88,13 +91,16 @@ def evaluate(run: Run, request: Request) -> results.Result:
 def _frozen(
     run: Run, dataset: Dataset, asked: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any], str]:
-    embedder, split = run.embedder(asked["layer"]), dataset.train
+    embedder = dataclasses.replace(run.embedder(asked["layer"]), mirror="mirror" in asked)
+    split = dataset.train
     if asked.get("bank"):
         split, train = _bank(run, dataset)
     else:
         train = labelled.examples(embedder, split)
     test = labelled.examples(embedder, labelled.test_split(dataset))
     notes = labelled.review(dataset, train.labels, test.labels, split)
+    if "whiten" in asked:
+        train, test = whitening.whitened(train, test)
     if asked["protocol"] == "knn":
         shards, queries = train.mapped(), devices.from_all_hosts(test.values)
         k, words = labelled.usable_k(asked["k"], train.labels)
@@ -110,6 +116,7 @@ def _frozen(
         ranked, details = cached.classify(asked["protocol"], train, test, asked["seed"])
         name = "Linear SVM" if asked["protocol"] == "svm" else "Linear, quick protocol,"
         method = f"{name} on cached features, C = {details['c']:g}"
+    method += ", mirror images averaged" * ("mirror" in asked) + ", whitened" * ("whiten" in asked)
     return ranked, test.labels, details | {"notes": notes}, method
 
 

@@ -43,8 +43,8 @@ def thumbnails(gallery: Gallery, rows: list[int]) -> list[str]:
 
 def views(config: ConfigDict, split: Split, count: int) -> list[list[str]]:
     """`count` views of each image, made by the code that trains."""
-    size, side = devices.round_up(len(split)), config.data.image_size
     augment = dataclasses.replace(recipe.augmentation(config), views=1)
+    size, side = devices.round_up(len(split)), augment.image_size
     batches = Batches(split, augment, config.data.stored_size, 3, size, config.seed, Workers())
     mapped = devices.pmap(lambda n, x: augment(jax.random.key(n), images_of(x), devices.AXIS)[0])
     result = np.zeros((len(split), count, side, side, 3), np.uint8)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Scalar
 
 from instdisc_jax.method import axis
 from instdisc_jax.method import negatives as draws
-from instdisc_jax.method.arithmetic import NEVER, dot
+from instdisc_jax.method.arithmetic import NEVER, dot, normalize
 from instdisc_jax.method.bank import Bank
 
 State = dict[str, Any]
@@ -62,6 +62,20 @@ def weighted_sum(*terms: tuple[float, Loss]) -> Loss:
         return total, state
 
     return Loss(init, apply)
+
+
+def ramped(loss: Loss, steps: float) -> Loss:
+    """Its weight rises from 0 to 1 over so many steps.
+
+    For terms on the bank: rows are stale while the encoder changes fast, and fresher as it settles.
+    """
+
+    def apply(state: State, *arguments: Any) -> Result:
+        value, new = loss.apply(state, *arguments)
+        taken = state["ramp_steps"]
+        return value * jnp.minimum(taken / steps, 1), new | {"ramp_steps": taken + 1}
+
+    return Loss(lambda key, bank: dict(**loss.init(key, bank), ramp_steps=jnp.int32(0)), apply)
 
 
 def nce_loss(
@@ -159,6 +173,24 @@ def softmax(temperature: float) -> Loss:
     def each(_: Key, features: Features, index: Index, bank: Bank) -> Float[Array, "*V b"]:
         queries = features / temperature
         return bank.log_sum_exp(queries) - (queries * bank.read(index)).sum(-1)
+
+    return stateless(each)
+
+
+def soft_targets(temperature: float, negatives: int, target_temperature: float) -> Loss:
+    """Cross-entropy over the drawn rows, against how near each is to the image's own.
+
+    So look-alikes are drawn closer, and only the rest pushed away. The own row is refreshed with
+    the image's other views; `target_temperature` should be below τ, or all rows drift together.
+    """
+
+    def each(key: Key, features: Features, index: Index, bank: Bank) -> Float[Array, "*V b"]:
+        others = features.reshape(-1, *features.shape[-2:]).sum(0) - features
+        own = jax.lax.stop_gradient(normalize(bank.read(index) + normalize(others)))
+        rows, queries = bank.sample(key, negatives), features / temperature
+        targets = jax.nn.softmax(dot("...d,md->...m", own / target_temperature, rows))
+        scores = dot("...d,md->...m", queries, rows)
+        return logsumexp(scores, -1) - (targets * scores).sum(-1)
 
     return stateless(each)
 

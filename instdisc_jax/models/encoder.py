@@ -17,6 +17,7 @@ from instdisc_jax.method.step import Weights
 from instdisc_jax.models.layers import Layers, Unit
 from instdisc_jax.models.plain import Plain
 from instdisc_jax.models.resnet import RESNETS, ResNet
+from instdisc_jax.models.swift import SWIFTS, Swift
 from instdisc_jax.models.vit import VITS, VisionTransformer
 
 Pixels = Float[Array, "b S S C"]  # From 0 to 1. C is 3, or 1 for grey.
@@ -57,6 +58,8 @@ def _backbone(a: Architecture, layers: Layers, rngs: nnx.Rngs) -> Any:
         return a.factory(rngs)
     if a.name in VITS:
         return VisionTransformer(a.name, a.image_size, 4 if small else 16, layers.dtype, rngs)
+    if a.name in SWIFTS:
+        return Swift(layers, a.name)
     return ResNet(layers, a.name, small) if a.name in RESNETS else Plain(layers, a.name)
 
 

@@ -52,15 +52,19 @@ def architecture(config: ConfigDict) -> encoder.Architecture:
 
 
 @functools.lru_cache(maxsize=8)
-def _forward(a: encoder.Architecture, layer: str) -> Callable[..., Float[Array, "P b F"]]:
+def _forward(
+    a: encoder.Architecture, layer: str, mirror: bool
+) -> Callable[..., Float[Array, "P b F"]]:
     apply = encoder.build(a, training=False).apply
 
     def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
         with jax.default_matmul_precision("highest"):
-            outputs, _ = apply(weights[0], weights[1], pixels.astype(jnp.float32) / 255)
+            views = jnp.concatenate([pixels, pixels[:, :, ::-1]]) if mirror else pixels
+            outputs, _ = apply(weights[0], weights[1], views.astype(jnp.float32) / 255)
             if layer not in outputs:
                 raise InputError(f"{a.name} has no layer {layer}; try {', '.join(outputs)}.")
-            return flatten(outputs[layer]).astype(jnp.float32)
+            x = flatten(outputs[layer]).astype(jnp.float32)
+            return x.reshape(2, len(pixels), -1).mean(0) if mirror else x
 
     return devices.pmap(forward)
 
@@ -73,6 +77,7 @@ class Embedder:
     crop: float
     most: int  # Images in a global batch.
     workers: Workers
+    mirror: bool = False  # Averages each image's features with its mirror image's.
 
     @classmethod
     def of(cls, config: ConfigDict, weights: Any, layer: str = "embedding") -> "Embedder":
@@ -89,7 +94,8 @@ class Embedder:
 
     def forward(self, pixels: UInt8[np.ndarray, "n S S 3"]) -> Float[Array, "P b F"]:
         """Does not wait for the devices."""
-        return _forward(self.architecture, self.layer)(self.weights, devices.split(pixels))
+        forward = _forward(self.architecture, self.layer, self.mirror)
+        return forward(self.weights, devices.split(pixels))
 
     def batches(self, split: Split) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
         """This host's share of the split: what was loaded, and its features."""

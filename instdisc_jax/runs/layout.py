@@ -79,13 +79,14 @@ def read_derived(path: epath.Path, *keys: str) -> dict[str, Any]:
 def _lock(path: epath.Path) -> contextlib.AbstractContextManager[Any]:
     try:
         if not paths.is_url(path):
-            return filelock.FileLock(path / "lock").acquire(blocking=False)
+            # A soft lock would outlive a killed host, and keep its run from ever going on.
+            return filelock.FileLock(path / "lock", fallback_to_soft=False).acquire(blocking=False)
     except filelock.Timeout as error:
         raise InputError(
             f"{path} is in use by another trainer; choose another --workdir."
         ) from error
-    except (NotImplementedError, OSError) as error:  # Some network file systems have no flock.
-        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
+    except OSError as error:  # Some network file systems have no flock.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
             raise
     return contextlib.nullcontext()
 

@@ -74,6 +74,8 @@ def announce(given: ConfigDict, config: ConfigDict) -> None:
     chosen = {key: config[key] for key, value in flatten(given).items() if value == AUTO}
     chosen.pop("data.stored_size", None)
     chosen.pop("data.processes", None)  # Chosen on each machine anew.
+    if config.train.minutes:
+        chosen.pop("train.epochs", None)
     if not has_stem(config.model.name):
         chosen.pop("model.stem", None)
     if chosen:

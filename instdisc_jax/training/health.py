@@ -13,6 +13,7 @@ class Health:
         self.cure = "Lower optim.learning_rate"
         if config.loss.name == "nce" and config.loss.z_momentum == 1:
             self.cure = "A frozen Z suits only the paper's data: set --config.loss.z_momentum=0.9"
+        self._rising = config.loss.ramp * config.train.epochs  # Until then, the loss gains weight.
         self._lowest_loss, self._warned = math.inf, set[str]()
 
     def check(self, step: int, values: dict[str, float]) -> None:
@@ -28,7 +29,8 @@ class Health:
                 f"The loss is diverging: it has risen from {self._lowest_loss:.3g} to {loss:.3g}. "
                 f"{cure}."
             )
-        self._lowest_loss = min(self._lowest_loss, loss)
+        if values["epoch"] >= self._rising:
+            self._lowest_loss = min(self._lowest_loss, loss)
         if step >= 20 and values["batch_similarity"] > 0.95:
             warnings["collapsed"] = (
                 "The features have collapsed: all images get nearly the same embedding. "

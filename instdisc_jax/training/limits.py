@@ -44,6 +44,7 @@ def _needs(config: ConfigDict, rows: int) -> dict[tuple[str, ...], int]:
     views = config.augment.views * config.train.batch_size // count
     drawn = loss.negatives * (loss.name not in ("softmax", "parametric"))
     scored = views if loss.shared_negatives else views * count
+    side = "augment.size" if config.augment.size else "data.image_size"
     bank = -(-rows // count) * (4 if config.bank.dtype == "float32" else 2)
     # A value that has a gradient is held at least three times. The head takes 128 inputs or more.
     return {
@@ -51,7 +52,7 @@ def _needs(config: ConfigDict, rows: int) -> dict[tuple[str, ...], int]:
         ("loss.negatives", "train.batch_size"): 12 * drawn * scored,
         ("loss.negatives", "model.dim"): 4 * drawn * dim * loss.shared_negatives,
         ("train.batch_size",): 12 * views * config.train.batch_size * bool(loss.batch_weight),
-        ("train.batch_size", "data.image_size"): 12 * views * 3 * config.data.image_size**2,
+        ("train.batch_size", side): 12 * views * 3 * config[side] ** 2,
     }
 
 

@@ -35,6 +35,8 @@ def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: boo
     named = config.model.name, config.loss.name
     init = config.init and str(paths.locate(config.init))
     config = updated(config, {"data.source": dataset.source, "init": init})
+    if config.train.minutes:  # `budget` has the last word.
+        config = updated(config, {"train.epochs": AUTO})
     if dataset.folder and str(dataset.folder) == str(path.resolve()):
         raise InputError(f"--workdir={path} is the picture folder; choose a folder inside it.")
     if paths.is_url(config.data.cache_dir):

@@ -30,7 +30,9 @@ def total_steps(config: ConfigDict, num_instances: int) -> int:
 
 
 def augmentation(config: ConfigDict) -> Augmentation:
-    return Augmentation(config.data.image_size, bool(config.data.stored_size), **config.augment)
+    settings = config.augment.to_dict()
+    size = settings.pop("size") or config.data.image_size
+    return Augmentation(size, bool(config.data.stored_size), **settings)
 
 
 def batches(config: ConfigDict, split: Split, channels: int) -> Batches:
@@ -41,16 +43,19 @@ def batches(config: ConfigDict, split: Split, channels: int) -> Batches:
     )
 
 
-def loss(config: ConfigDict) -> Loss:
-    """A factory is given those of the `loss` keys that it has parameters for."""
+def loss(config: ConfigDict, steps: int = 1) -> Loss:
+    """For a run of so many steps. A factory is given the `loss` keys that it has parameters for."""
     c = config.loss
     factory = code.factory("loss.name", c.name) if names_code(c.name) else getattr(losses, c.name)
     main = factory(**{key: c[key] for key in inspect.signature(factory).parameters if key in c})
     if not isinstance(main, Loss):
         raise InputError(f"loss.name={c.name} must give a method.Loss, not {type(main)}.")
-    fresh = losses.fresh_keys(c.temperature, c.negatives, c.relatives)
-    others = (c.proximal, losses.proximal()), (c.batch_weight, fresh)
-    return losses.weighted_sum((c.bank_weight, main), *(term for term in others if term[0]))
+    soft = losses.soft_targets(c.temperature, c.negatives, c.soft_temperature)
+    others = (c.proximal, losses.proximal()), (c.soft_weight, soft)
+    total = losses.weighted_sum((c.bank_weight, main), *(term for term in others if term[0]))
+    total = losses.ramped(total, c.ramp * steps) if c.ramp else total
+    fresh = c.batch_weight, losses.fresh_keys(c.temperature, c.negatives, c.relatives)
+    return losses.weighted_sum((1, total), fresh) if c.batch_weight else total
 
 
 def _optimizer(config: ConfigDict) -> optax.GradientTransformation:
@@ -70,7 +75,7 @@ def build_step(config: ConfigDict, num_instances: int) -> devices.Pmapped:
         train_step,
         augment=augmentation(config),
         encode=encode,
-        loss=loss(config),
+        loss=loss(config, steps),
         optimizer=_optimizer(config),
         schedule=optim.schedule(o.schedule, o.learning_rate, steps, o.warmup, o.milestones),
         bank_momentum=config.bank.momentum,

@@ -1,0 +1,26 @@
+"""CIFAR-10 from nothing, on two CPU cores.
+
+python main.py --config=configs/cifar10_cpu.py [--config.data.source=FOLDER] [--minutes=10]
+"""
+
+from ml_collections import ConfigDict
+
+from instdisc_jax.config import preset
+
+
+def get_config() -> ConfigDict:
+    config = preset("auto")
+    config.data = preset("cifar10").data
+    config.augment.size = 24
+    config.augment.min_area = 0.2
+    config.augment.gamma = 0.0
+    config.model.name = "swift_deep"
+    config.loss.soft_weight = 1.0
+    config.loss.ramp = 1.0
+    config.optim.learning_rate = 0.01
+    config.train.batch_size = 256
+    config.train.epochs = 18
+    config.eval.k = 200
+    config.eval.temperature = 0.07
+    config.eval.every_epochs = 20
+    return config

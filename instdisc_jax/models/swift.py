@@ -1,0 +1,51 @@
+"""Backbones that learn much for their cost: nearly all their work is on small, wide maps."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from instdisc_jax.models.layers import Layers, Maps, Unit, max_pool, pool_to
+
+# The stem's width, and then each stage's convolutions.
+SWIFTS = {"swift": (32, (64,), (256,)), "swift_deep": (64, (128, 128), (256, 256))}
+
+_PATCH = 4
+
+
+def _whitening() -> Float[np.ndarray, "48 48"]:
+    """Decorrelates a patch of a typical photo, whose near pixels, and colours, are much alike."""
+    places = np.indices((_PATCH, _PATCH)).reshape(2, -1)
+    distance = np.hypot(*(places[:, :, None] - places[:, None]))
+    values, vectors = np.linalg.eigh(np.kron(0.92**distance, 0.9 + 0.1 * np.eye(3)))
+    return np.float32(vectors / np.sqrt(values + 0.005) @ vectors.T)
+
+
+class Swift(nnx.Module):
+    def __init__(self, layers: Layers, name: str):
+        self.name, self.on_cpu, (width, *stages) = name, layers.on_cpu, SWIFTS[name]
+        self.stem, self.bn = layers.conv(3, width, _PATCH, 2, 1), layers.norm(width)
+        for number, stage in enumerate(stages, 2):
+            for depth, outputs in enumerate(stage):
+                setattr(self, f"conv{number}_{depth}", Unit(layers, layers.conv(width, outputs, 3)))
+                width = outputs
+        self.width = width
+
+    def _stem(self, x: Maps) -> Maps:
+        """Whitening the kernel does what whitening every patch would, at no cost."""
+        stem, kernel = self.stem, self.stem.kernel[...]
+        kernel = jnp.reshape(_whitening() @ kernel.reshape(3 * _PATCH**2, -1), kernel.shape)
+        x, kernel = x.astype(stem.dtype), kernel.astype(stem.dtype)
+        layouts = "NHWC", "HWIO", "NHWC"
+        return stem.conv_general_dilated(x, kernel, (2, 2), [(1, 1)] * 2, dimension_numbers=layouts)
+
+    def __call__(self, x: Maps) -> dict[str, Array]:
+        x = nnx.relu(self.bn(max_pool(self._stem(x), 2, 0, self.on_cpu)))
+        outputs = {"conv1": x}
+        for number, stage in enumerate(SWIFTS[self.name][1:], 2):
+            x = max_pool(x, 2, 0, self.on_cpu) if number > 2 else x
+            for depth in range(len(stage)):
+                y = getattr(self, f"conv{number}_{depth}")(x)
+                x = x + y if depth else y
+            outputs[f"conv{number}"] = x
+        return outputs | {"grid": pool_to(x, 2), "pooled": x.mean((1, 2))}

@@ -1,0 +1,77 @@
+"""The parts of our own recipe: its encoder and small views, its time budget, and its log."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+from support import assert_same, flags, stored, unit
+
+import instdisc_jax
+from instdisc_jax import devices
+from instdisc_jax.data import paths
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.evaluate import labelled, whitening
+from instdisc_jax.runs import metrics
+from instdisc_jax.training import budget
+
+SWIFT = {"model.name": "swift_deep", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
+
+
+def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, monkeypatch):
+    command = [pictures, *(x for x in flags(SWIFT) if "train.epochs" not in x), "--minutes=1"]
+    monkeypatch.setattr(budget, "clock", itertools.count(1).__next__)  # A step takes a second.
+    assert "Chose train.epochs=9 for 1 minutes" in cli(*command, "--workdir=whole").err
+    cli(*command, "--workdir=parts", "--config.train.stop_after_steps=7")
+    monkeypatch.setattr(budget, "clock", itertools.count(1, 100).__next__)
+    assert "Resuming at step 7" in cli(*command, "--workdir=parts").err
+    assert_same(stored("parts"), stored("whole"))
+    assert stored("parts")["loss"]["ramp_steps"] == 45
+
+    log = cli(*command, "--workdir=late", "--config.train.stop_after_steps=1").err
+    assert "Even one epoch" in log and instdisc_jax.load("late").config.train.epochs == 1
+    result = cli("eval", "whole", "--layer=grid", "--whiten", "--mirror", "--json").json
+    assert result["top1"] > 60 and result["method"].endswith("mirror images averaged, whitened")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--minutes=0"], "above 0"),
+        (["--minutes=5", "--config.train.epochs=3"], "without --config.train.epochs"),
+        (["--config.model.name=vit_tiny", "--config.augment.size=16"], "0 for vit_tiny"),
+    ],
+)
+def test_what_contradicts_itself_is_refused(cli, arguments, words):
+    assert words in cli("demo", *arguments, status=2).err
+
+
+def test_the_log_tells_how_spread_the_bank_is_and_how_alike_its_nearest_rows(pictures, trained):
+    rows, labels = instdisc_jax.load(trained).bank, open_source(pictures).train.labels()
+    nearest = np.argsort(-rows @ rows.T, axis=1)[:, 1:11]
+    variances, last = PCA().fit(rows).explained_variance_, metrics.read(paths.locate(trained))[-1]
+    assert last["bank_dimensions"] == pytest.approx(
+        variances.sum() ** 2 / (variances**2).sum(), 1e-4
+    )
+    assert last["nearest_same_class"] == pytest.approx(100 * (labels == labels[nearest].T).mean())
+
+
+def test_whitening_is_pca_of_the_labelled_training_features():
+    rng, labels = np.random.default_rng(0), np.r_[np.zeros(97, int), -1, -1, -1]
+    train, test = (np.float32(5 + unit(rng, n, 6) * np.arange(1, 7)) for n in (100, 20))
+    train[97:] = 1000
+    found = whitening.whitened(labelled.Examples(train, labels), labelled.Examples(test, labels))
+    pca = PCA().fit(train[:97])
+    expected = pca.transform(test) * (pca.explained_variance_ / pca.explained_variance_[0]) ** -0.35
+    np.testing.assert_allclose(np.abs(found[1].values[:, ::-1]), np.abs(expected), atol=1e-3)
+
+
+def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trained):
+    run, images = instdisc_jax.load(trained), np.random.default_rng(0).bytes(8 * 16 * 16 * 3)
+    images = np.frombuffer(images, np.uint8).reshape(8, 16, 16, 3)
+    found = devices.joined(dataclasses.replace(run.embedder(), mirror=True).forward(images))
+    np.testing.assert_allclose(
+        found, (run.embed(images) + run.embed(images[:, :, ::-1])) / 2, atol=1e-6
+    )
+    assert "--mirror does not apply" in cli("eval", trained, "--bank", "--mirror", status=2).err

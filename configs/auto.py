@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.data.image_size = config.model.name = config.model.stem = AUTO
     config.train.batch_size = config.train.epochs = AUTO
+    config.augment.size = config.loss.soft_weight = config.loss.ramp = AUTO
     config.data.eval_crop = 1.0
     config.augment.views = 2
     config.augment.min_area = 0.3

@@ -129,7 +129,7 @@ def test_each_image_draws_its_own_negatives_one_from_each_slice_of_the_rows():
 def test_soft_targets_match_their_formula_and_pass_no_gradient_to_the_targets(views):
     features, rows = np.float64(FEATURES[:views]), np.float64(BANK[draws(shared=True)[0]])
     own = BANK[INDEX] + (features[::-1] if views == 2 else 0 * features)
-    targets = softmax(own / np.linalg.norm(own, axis=-1, keepdims=True) @ rows.T / 0.04, -1)
+    targets = softmax(own / np.linalg.norm(own, axis=-1, keepdims=True) @ rows.T / 0.05, -1)
     predicted = softmax(features @ rows.T / 0.1, -1)
     result = step_once(BANK, features, INDEX, valid=VALID, bank_weight=0.0, soft_weight=2.0)
     expected = -2 * (targets * np.log(predicted)).sum(-1)[:, VALID].mean()

@@ -2,19 +2,21 @@
 
 import dataclasses
 import itertools
+import json
 
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
-from support import assert_same, flags, stored, unit
+from support import ROOT, assert_same, flags, stored, unit
 
 import instdisc_jax
 from instdisc_jax import devices
+from instdisc_jax.config import for_resuming, updated
 from instdisc_jax.data import paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import labelled, whitening
 from instdisc_jax.runs import metrics
-from instdisc_jax.training import budget
+from instdisc_jax.training import automatic, budget
 
 SWIFT = {"model.name": "swift_deep", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
 
@@ -75,3 +77,26 @@ def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trai
         found, (run.embed(images) + run.embed(images[:, :, ::-1])) / 2, atol=1e-6
     )
     assert "--mirror does not apply" in cli("eval", trained, "--bank", "--mirror", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("count", "changes", "expected"),
+    [
+        (5000, {}, ["swift", 24, 5.0, 1.0]),
+        (500_000, {}, ["swift", 24, 0.0, 0.0]),  # Too few epochs.
+        (5000, {"loss.name": "nce", "model.name": "tiny"}, ["tiny", 0, 0.0, 0.0]),
+        (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift", 24, 2.0, 0.5]),
+    ],
+)
+def test_auto_takes_soft_targets_only_where_the_bank_is_fresh(count, changes, expected):
+    config = automatic.resolve(updated(instdisc_jax.preset("auto"), changes), count, 32)
+    keys = "model.name", "augment.size", "loss.soft_weight", "loss.ramp"
+    assert [config[key] for key in keys] == expected
+
+
+def test_a_run_begun_with_a_released_preset_resumes_with_the_same_command():
+    """The file has the resolved configs that release 0.1.0 stored for each of its presets."""
+    for name, settings in json.loads((ROOT / "tests/released_presets.json").read_text()).items():
+        begun = updated({}, settings)
+        config, refused = for_resuming(begun, instdisc_jax.preset(name))
+        assert not refused and (config.loss, config.augment) == (begun.loss, begun.augment), name

@@ -71,7 +71,7 @@ def train_on(
                 stack.enter_context(layout.claim(path))
         count = sum(map(len, dataset.splits.values()))
         embeds = bool(dataset.folder) and count <= _MOST_EMBEDDED and jax.process_count() == 1
-        plan = budget.sized(plan, began, count * embeds)
+        plan = budget.sized(plan, config, began, count * embeds)
         if not pretraining.train(plan, path, Monitor(plan.config, dataset, plan.split)):
             return
         if embeds:

@@ -59,7 +59,7 @@ class Monitor:
         found = self._look(state["bank"], tags, devices.replicate(np.int32(rows)))
         sample, nearest = (x[:count] for x in devices.first(found))
         # The participation ratio: the number of directions, if all that are used were used equally.
-        centred = np.float64(sample - sample.mean(0))
+        centred = (sample - sample.mean(0)).astype(np.float64)
         gram = centred @ centred.T
         metrics = {"bank_dimensions": float(gram.trace() ** 2 / max(np.square(gram).sum(), 1e-12))}
         text = f"The bank's rows are {similarity:.2f} like fresh embeddings, and spread over "

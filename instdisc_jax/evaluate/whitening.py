@@ -18,7 +18,7 @@ def whitened(train: Examples, test: Examples) -> tuple[Examples, Examples]:
         return np.array_split(values, len(values) // _CHUNK + 1)
 
     def total(x: np.ndarray) -> np.ndarray:
-        return devices.from_all_hosts(np.float32(x)[None]).sum(0)
+        return devices.from_all_hosts(x.astype(np.float32)[None]).sum(0)
 
     counted, count = devices.take_share(train.labels >= 0), (train.labels >= 0).sum()
     parts = list(zip(chunks(train.values), chunks(counted), strict=True))

@@ -18,7 +18,7 @@ def _whitening() -> Float[np.ndarray, "48 48"]:
     places = np.indices((_PATCH, _PATCH)).reshape(2, -1)
     distance = np.hypot(*(places[:, :, None] - places[:, None]))
     values, vectors = np.linalg.eigh(np.kron(0.92**distance, 0.9 + 0.1 * np.eye(3)))
-    return np.float32(vectors / np.sqrt(values + 0.005) @ vectors.T)
+    return (vectors / np.sqrt(values + 0.005) @ vectors.T).astype(np.float32)
 
 
 class Swift(nnx.Module):

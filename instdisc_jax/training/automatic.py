@@ -11,16 +11,27 @@ from instdisc_jax.config import AUTO, flatten, updated
 from instdisc_jax.data import crops
 from instdisc_jax.data.workers import cores
 from instdisc_jax.models.resnet import RESNETS
+from instdisc_jax.models.swift import SWIFTS
 from instdisc_jax.models.vit import VITS
 
 log = logging.getLogger(__name__)
 
 # Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies it by 16.
-_COST = {"tiny": 1, "compact": 50, "resnet18": 12, "resnet34": 24, "resnet50": 30}
+_COST = {
+    "tiny": 1,
+    "swift": 2,
+    "swift_deep": 8,
+    "compact": 50,
+    "resnet18": 12,
+    "resnet34": 24,
+    "resnet50": 30,
+}
 _COST |= {"alexnet": 5, "vgg16": 100, "vit_tiny": 8, "vit_small": 30, "vit_base": 115}
 # Cost-weighted pixels to train on: a few minutes' worth for each, give or take.
 _CORE_BUDGET, _ACCELERATOR_BUDGET = 3.0e8, 2.0e12
 _EPOCHS = (5, 400)
+# Soft targets trust the bank. With fewer epochs its rows are too stale, and they do harm.
+_SOFT_EPOCHS, _SOFT_WEIGHT = 25, 5.0
 
 
 def has_stem(model: str) -> bool:
@@ -30,7 +41,7 @@ def has_stem(model: str) -> bool:
 def _sizes(num_instances: int, short_side: int) -> tuple[int, str]:
     """The image size and the encoder."""
     if devices.on_cpu():
-        return (32 if short_side < 64 or num_instances > 5000 else 64), "tiny"
+        return (32 if short_side < 64 or num_instances > 5000 else 64), "swift"
     if short_side < 96:
         return (32 if short_side < 64 else 64), "compact"
     if num_instances < 100_000 or short_side < 224:
@@ -44,7 +55,9 @@ def _epochs(config: ConfigDict, num_instances: int) -> int:
         budget = _CORE_BUDGET * min(cores(), 8)
     cost = _COST.get(name, _COST["resnet18"])  # For outside code, a guess.
     cost *= 16 if has_stem(name) and config.model.stem == "small" else 1
-    cost *= num_instances * config.augment.views * config.data.image_size**2
+    cost *= (
+        num_instances * config.augment.views * (config.augment.size or config.data.image_size) ** 2
+    )
     return min(max(round(budget / cost), _EPOCHS[0]), _EPOCHS[1])
 
 
@@ -61,21 +74,34 @@ def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDi
     choose("model.name", model)
     choose("model.stem", "small" if config.data.image_size <= 64 else "imagenet")
     choose("data.stored_size", crops.stored_size(config.data.image_size, short_side))
+    small_views = config.model.name in (*SWIFTS, "compact") and config.data.image_size >= 28
+    choose("augment.size", config.data.image_size * 3 // 4 if small_views else 0)
     largest = 128 if devices.on_cpu() else 256
-    if devices.on_cpu() and config.model.name != "tiny":
+    if devices.on_cpu() and config.model.name not in ("tiny", *SWIFTS):
         largest = 32  # For memory.
     choose("train.batch_size", devices.round_up(max(min(largest, num_instances // 4), 8)))
     choose("train.epochs", _epochs(config, num_instances))
     choose("optim.learning_rate", 0.001 if config.init else 0.01)  # Gently with trained weights.
-    return config
+    return with_soft_targets(config)
+
+
+def with_soft_targets(config: ConfigDict) -> ConfigDict:
+    """The choices that follow from the number of epochs."""
+    loss = config.loss
+    ours = loss.name == "infonce" and loss.bank_weight and loss.batch_weight and not config.init
+    weight = _SOFT_WEIGHT if ours and config.train.epochs >= _SOFT_EPOCHS else 0.0
+    weight = weight if loss.soft_weight == AUTO else loss.soft_weight
+    ramp = float(weight > 0) if loss.ramp == AUTO else loss.ramp
+    return updated(config, {"loss.soft_weight": weight, "loss.ramp": ramp})
 
 
 def announce(given: ConfigDict, config: ConfigDict) -> None:
     chosen = {key: config[key] for key, value in flatten(given).items() if value == AUTO}
+    chosen = {key: value for key, value in chosen.items() if value}
     chosen.pop("data.stored_size", None)
     chosen.pop("data.processes", None)  # Chosen on each machine anew.
     if config.train.minutes:
-        chosen.pop("train.epochs", None)
+        chosen = {k: x for k, x in chosen.items() if not k.startswith(("train.epochs", "loss."))}
     if not has_stem(config.model.name):
         chosen.pop("model.stem", None)
     if chosen:

@@ -6,11 +6,12 @@ import time
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.config import updated
 from instdisc_jax.data import order
-from instdisc_jax.training import limits, recipe
+from instdisc_jax.training import automatic, limits, recipe
 from instdisc_jax.training.planning import Plan
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ _FORWARD = 0.4  # Of a training pass.
 clock = time.monotonic
 
 
-def sized(plan: Plan, began: float, embedded: int) -> Plan:
+def sized(plan: Plan, given: ConfigDict, began: float, embedded: int) -> Plan:
     """The work `began` at that `clock`, and will end by embedding so many images."""
     config, count, start = plan.config, len(plan.split), clock()
     if plan.resuming or not config.train.minutes:
@@ -47,12 +48,13 @@ def sized(plan: Plan, began: float, embedded: int) -> Plan:
         / (view.views * config.train.batch_size)
     )
     fit = _SPARE * left / (seconds * order.steps_per_epoch(count, config.train.batch_size))
-    epochs = int(devices.from_all_hosts(np.float32([fit])).min())
+    epochs = int(devices.from_all_hosts(np.array([fit], np.float32)).min())
     if epochs < 1:
         log.warning(
             "Even one epoch takes longer than %g minutes; training one.", config.train.minutes
         )
     config = updated(config, {"train.epochs": max(epochs, 1)})
+    config = automatic.with_soft_targets(updated(config, {"loss": given.loss}))
     limits.require_room(config, count)
     log.info("Chose train.epochs=%d for %g minutes.", config.train.epochs, config.train.minutes)
-    return plan._replace(config=config)
+    return plan._replace(config=config, shapes=recipe.state_shapes(config, count))

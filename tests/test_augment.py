@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 from support import scene
 
-from instdisc_jax.config import defaults
+from instdisc_jax.config import updated
 from instdisc_jax.data import crops, order
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.method import augment, colour
+from instdisc_jax.training import recipe
 
 PIXELS = scene(0, 12, 12)
 NOTHING = dataclasses.replace(
-    augment.Augmentation(12, False, **defaults().augment),
+    recipe.augmentation(updated({}, {"data.image_size": 12, "data.stored_size": 0})),
     flip=False,
     color_strength=0.0,
     grey_probability=0.0,

@@ -11,9 +11,11 @@ from support import small
 import instdisc_jax
 from instdisc_jax import devices
 from instdisc_jax.config import updated
-from instdisc_jax.training import recipe
+from instdisc_jax.training import automatic, recipe
 
 CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "optim.learning_rate": 0.01}
+CHOSEN = {"augment.size": 0, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
+CHEAP |= CHOSEN
 
 
 def arguments(config, num_instances):
@@ -86,7 +88,8 @@ def lowered_for_a_tpu(config, rows, operation):
 @pytest.mark.parametrize("name", ["imagenet", "cifar10_best"])
 def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
     config = instdisc_jax.preset(name)
-    config = updated(config, {"data.stored_size": 0 if name == "imagenet" else 32})
+    config = updated(config, {"data.stored_size": 0} if name == "imagenet" else CHOSEN)
+    config = automatic.resolve(config, 1_281_167, 32)
     convolutions = lowered_for_a_tpu(config, 1_281_167, ".convolution")
     assert convolutions and all("bf16" in line and "f32" not in line for line in convolutions)
 

@@ -123,7 +123,7 @@ def test_formats_that_cannot_be_read_are_counted_and_named(tmp_path, caplog):
 def test_files_that_break_during_training_are_masked_until_most_have(tmp_path, pictures):
     root = shutil.copytree(pictures, tmp_path / "pictures")
     split = open_source(root).train
-    batches = recipe.batches(small({"data.stored_size": 0}), split, 3)
+    batches = recipe.batches(small({"data.stored_size": 0, "augment.size": 0}), split, 3)
     (root / split.ids[0]).unlink()
     (root / split.ids[1]).write_bytes(b"half a download")
     for batch in batches.between(0, 15):

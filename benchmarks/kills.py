@@ -45,7 +45,7 @@ def _wait_for_a_new_step(workdir: Path, process: subprocess.Popen[bytes]) -> Non
 
 
 def _state(workdir: Path) -> list[bytes]:
-    path, names = paths.locate(workdir), ["params", "stats", "optimizer", "bank", "log_z", "step"]
+    path, names = paths.locate(workdir), ["params", "stats", "optimizer", "bank", "loss", "step"]
     tree = checkpoint.read(path, checkpoint.steps(path)[-1], names)
     return [leaf.tobytes() for leaf in jax.tree.leaves(tree)]
 

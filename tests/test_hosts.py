@@ -109,10 +109,11 @@ attempt()
     address, env = free_address(), {"PYTHONPATH": str(ROOT / "tests")}
     pair = [spawn(address, n, program=program, devices=2, env=env) for n in (0, 1)]
     wanted = ["host 0 has train/red/3.png", "checksum of train/red/9.png", "31, and host 1 has 30"]
-    wanted += ["gone does not exist", "in seed", "in --workdir", "version of instdisc_jax"]
+    wanted += ["gone does not exist", "in seed", "work directory", "version of instdisc_jax"]
     for outcome in finish(*pair):
         lines = [line for line in outcome.out.splitlines() if line.startswith("refused")]
-        assert all(words in line for words, line in zip(wanted, lines, strict=True)), lines
+        for words, line in zip(wanted, lines, strict=True):
+            assert words in line
     pair = spawn_pair(
         *train(pictures, tmp_path / "run", 1), second=train(renamed, tmp_path / "run", 1)
     )

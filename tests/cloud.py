@@ -98,7 +98,7 @@ class Cloud:
         return output
 
 
-def output_of(process, status, timeout=60):
+def output_of(process, status, timeout=30):
     try:
         output, _ = process.communicate(timeout=timeout)
     finally:

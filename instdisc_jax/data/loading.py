@@ -109,7 +109,7 @@ class Survey(NamedTuple):
 
 def survey(split: Split, count: int = 32) -> Survey:
     """Looks at a few images spread over the split, and refuses it if most are unreadable."""
-    rows = np.unique(np.linspace(0, len(split) - 1, count, dtype=np.int64)).tolist()
+    rows = split.spread(count)
     found = []
 
     def measure(photo: Photo, _: int) -> UInt8[np.ndarray, "0"]:

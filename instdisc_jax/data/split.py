@@ -1,11 +1,13 @@
 """What every source becomes: numbered images with ids, in named splits."""
 
 import bisect
+import contextlib
 import dataclasses
 import functools
 import itertools
 import logging
 import os
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +22,7 @@ Picture = UInt8[np.ndarray, "H W C"]  # C is 3 for RGB, or 1 for grey.
 Stored = bytes | Picture  # An image file's content, or pixels.
 
 EVALUATION_SPLITS = ("val", "valid", "validation", "test")  # In order of preference.
+_FINGERPRINTED = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +65,18 @@ class Split:
         wanted = np.fromiter(range(len(self)) if rows is None else rows, np.int64)
         with ThreadPoolExecutor() as pool:  # TFDS keeps a label inside its image's record.
             return np.concatenate(list(pool.map(labels, np.array_split(wanted, 64))))
+
+    def spread(self, count: int) -> list[int]:
+        """Up to so many rows, evenly from the first to the last."""
+        return np.unique(np.linspace(0, len(self) - 1, count, dtype=np.int64)).tolist()
+
+    def checksums(self, rows: list[int] | None = None) -> dict[str, int]:
+        """By row, of those that can be read. By default, of a few that stand for all."""
+        found = {}
+        for row in self.spread(_FINGERPRINTED) if rows is None else rows:
+            with contextlib.suppress(OSError):
+                found[str(row)] = zlib.crc32(bytes(self.read(row)))
+        return found
 
     def note(self, failures: dict[int, str]) -> None:
         """Names each unreadable image, once."""

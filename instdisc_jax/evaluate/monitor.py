@@ -4,7 +4,6 @@ import functools
 import logging
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
@@ -24,12 +23,10 @@ _SAMPLE, _NEAREST = 512, 10
 
 
 def _look(
-    bank: Bank, tags: Int[Array, "R"], rows: Int[Array, "q"]
+    bank: Bank, tags: Int[Array, "R"], rows: Int[Array, "b"]
 ) -> tuple[Float[Array, "q D"], Int[Array, "q k"]]:
-    """These rows, and the rows nearest to each, itself included."""
-    own = jnp.pad(rows, (0, -len(rows) % axis.size(devices.AXIS)), constant_values=-1)
-    own = own.reshape(axis.size(devices.AXIS), -1)[axis.device_number(devices.AXIS)]
-    sample = axis.gather(bank.read(own), devices.AXIS)[: len(rows)]
+    """All devices' rows, and the rows nearest to each, itself included."""
+    sample = axis.gather(bank.read(rows), devices.AXIS)
     return sample, neighbors.search(bank.shard, tags, sample, _NEAREST + 1)[1]
 
 
@@ -52,12 +49,10 @@ class Monitor:
     def _bank(self, state: State, similarity: float) -> dict[str, float]:
         """How stale the rows are, how spread, and how alike an image's nearest negatives are."""
         count, known = len(self._split), bool(self._dataset.classes)
-        rows = np.resize(
-            np.random.default_rng(0).choice(count, min(count, _SAMPLE), False), _SAMPLE
-        )
-        tags = devices.split(devices.take_share(np.arange(count, dtype=np.int32), -1))
-        found = self._look(state["bank"], tags, devices.replicate(np.int32(rows)))
-        sample, nearest = (x[:count] for x in devices.first(found))
+        rows = np.random.default_rng(0).choice(count, min(count, _SAMPLE), False)
+        shares = [devices.take_share(x.astype(np.int32), -1) for x in (np.arange(count), rows)]
+        found = self._look(state["bank"], *devices.split(shares))
+        sample, nearest = (x[: len(rows)] for x in devices.first(found))
         # The participation ratio: the number of directions, if all that are used were used equally.
         centred = (sample - sample.mean(0)).astype(np.float64)
         gram = centred @ centred.T
@@ -65,8 +60,8 @@ class Monitor:
         text = f"The bank's rows are {similarity:.2f} like fresh embeddings, and spread over "
         text += f"{metrics['bank_dimensions']:.0f} of {sample.shape[1]} dimensions."
         if known:
-            own, labels = self._labels[rows[:count], None], self._labels[nearest]
-            others = (nearest != rows[:count, None]) & (nearest >= 0) & (labels >= 0) & (own >= 0)
+            own, labels = self._labels[rows, None], self._labels[nearest]
+            others = (nearest != rows[:, None]) & (nearest >= 0) & (labels >= 0) & (own >= 0)
             if others.any():
                 metrics["nearest_same_class"] = share = float(100 * (labels == own)[others].mean())
                 text += f" {share:.0f}% of an image's {_NEAREST} nearest negatives share its class."

@@ -17,15 +17,8 @@ from instdisc_jax.models.vit import VITS
 log = logging.getLogger(__name__)
 
 # Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies it by 16.
-_COST = {
-    "tiny": 1,
-    "swift": 2,
-    "swift_deep": 8,
-    "compact": 50,
-    "resnet18": 12,
-    "resnet34": 24,
-    "resnet50": 30,
-}
+_COST = {"tiny": 1, "swift": 2, "swift_deep": 8, "compact": 50}
+_COST |= {"resnet18": 12, "resnet34": 24, "resnet50": 30}
 _COST |= {"alexnet": 5, "vgg16": 100, "vit_tiny": 8, "vit_small": 30, "vit_base": 115}
 # Cost-weighted pixels to train on: a few minutes' worth for each, give or take.
 _CORE_BUDGET, _ACCELERATOR_BUDGET = 3.0e8, 2.0e12

@@ -57,4 +57,4 @@ def sized(plan: Plan, given: ConfigDict, began: float, embedded: int) -> Plan:
     config = automatic.with_soft_targets(updated(config, {"loss": given.loss}))
     limits.require_room(config, count)
     log.info("Chose train.epochs=%d for %g minutes.", config.train.epochs, config.train.minutes)
-    return plan._replace(config=config, shapes=recipe.state_shapes(config, count))
+    return plan._replace(config=config)

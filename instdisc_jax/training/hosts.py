@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.config import flatten
-from instdisc_jax.data.split import Dataset, Numbered, Split
+from instdisc_jax.data.split import Dataset, Numbered
 from instdisc_jax.errors import AllRefuse, InputError
 from instdisc_jax.runs import layout
 
@@ -72,7 +72,7 @@ def require_same_setup(config: ConfigDict, dataset: Dataset) -> None:
     for name, split in dataset.splits.items():
         require_same({f"the number of pictures in {name}": len(split)})
         _require_same_texts(f"the id of {name}'s picture", split.ids)
-        sums = checksums(split, spread(split))
+        sums = split.checksums()
         require_same({f"the checksum of {split.ids[int(row)]}": x for row, x in sums.items()})
     require_same({"the number of classes": len(dataset.classes)})
     _require_same_texts("the name of class", dataset.classes)
@@ -86,16 +86,3 @@ def _require_same_texts(what: str, texts: Sequence[str]) -> None:
     for rows, *found in zip(blocks, *_exchange(sums), strict=False):
         if len(set(found)) > 1:
             require_same({f"{what} {row}": texts[row] for row in rows})
-
-
-def spread(split: Split) -> list[int]:
-    """The few rows whose content stands for the split's."""
-    return np.unique(np.linspace(0, len(split) - 1, 16, dtype=np.int64)).tolist()
-
-
-def checksums(split: Split, rows: list[int]) -> dict[str, int]:
-    found = {}
-    for row in rows:
-        with contextlib.suppress(OSError):
-            found[str(row)] = zlib.crc32(bytes(split.read(row)))
-    return found

@@ -17,9 +17,8 @@ def require_meant(config: ConfigDict, listed: int, sampled: int) -> None:
     if not all(0 < x <= 1 for x in shares) or list(shares) != sorted(shares):
         example = "(0.6,0.8)"
         if min(shares) >= 1 and max(shares) <= epochs:
-            example = f"({','.join(f'{x / epochs:.4g}' for x in sorted(shares))},)"
-            example = example.replace(",)", ")") if len(shares) > 1 else example
-            example += f" for those epochs of {epochs}"
+            meant = tuple(float(f"{x / epochs:.4g}") for x in sorted(shares))
+            example = f"{str(meant).replace(' ', '')} for those epochs of {epochs}"
         raise InputError(
             f"optim.milestones={shares} must be shares of the run, above 0, at most 1 and in "
             f"rising order, such as {example}."

@@ -15,7 +15,7 @@ from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, layout
-from instdisc_jax.training import automatic, hosts, limits, recipe
+from instdisc_jax.training import automatic, limits, recipe
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     fingerprint: dict[str, int]
     channels: int
     resuming: bool
-    shapes: State
+    shapes: State  # To restore into.
 
 
 def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: bool) -> Plan:
@@ -50,7 +50,7 @@ def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: boo
     given, survey = config, loading.survey(split)
     if not resuming:
         config = automatic.resolve(_inherit(config), len(split), survey.short_side)
-        fingerprint = hosts.checksums(split, hosts.spread(split))
+        fingerprint = split.checksums()
         limits.require_meant(config, len(dataset.train), len(split))
     if not trust_code:  # With "auto", a model's name may have come from a stored run.
         code.refuse(path if resuming else paths.locate(init), config, named)
@@ -127,7 +127,7 @@ def same_images(split: Split, run: epath.Path) -> bool:
     """The run's ids in its order, and the same content in most that it has checksums of."""
     stored = layout.read_manifest(run).fingerprint
     rows = list(map(int, stored)) if split.ids == layout.read_ids(run) else []
-    found = hosts.checksums(split, rows)
+    found = split.checksums(rows)
     return 2 * len(found.items() & stored.items()) >= max(len(stored), 1)
 
 

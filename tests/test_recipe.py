@@ -17,6 +17,7 @@ from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import labelled, whitening
 from instdisc_jax.runs import metrics
 from instdisc_jax.training import automatic, budget
+from instdisc_jax.training.health import Health
 
 SWIFT = {"model.name": "swift_deep", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
 
@@ -100,3 +101,14 @@ def test_a_run_begun_with_a_released_preset_resumes_with_the_same_command():
         begun = updated({}, settings)
         config, refused = for_resuming(begun, instdisc_jax.preset(name))
         assert not refused and (config.loss, config.augment) == (begun.loss, begun.augment), name
+
+
+def test_a_ramp_neither_passes_for_divergence_nor_hides_it(caplog):
+    changes = {"loss.ramp": 1.0, "loss.soft_weight": 5.0, "train.epochs": 30}
+    health = Health(updated(instdisc_jax.preset("auto"), changes))
+    calm = {"skipped": 0, "batch_similarity": 0, "data_wait": 0}
+    for epoch in range(1, 31):
+        health.check(epoch, calm | {"epoch": epoch, "loss": 2 + 0.7 * epoch})
+    assert not caplog.text
+    health.check(31, calm | {"epoch": 15, "loss": 90})
+    assert "diverging" in caplog.text

@@ -14,6 +14,8 @@ class Health:
         if config.loss.name == "nce" and config.loss.z_momentum == 1:
             self.cure = "A frozen Z suits only the paper's data: set --config.loss.z_momentum=0.9"
         self._rising = config.loss.ramp * config.train.epochs  # Until then, the loss gains weight.
+        self._gained = config.loss.bank_weight + config.loss.soft_weight + config.loss.proximal
+        self._chance = math.log(config.loss.negatives + 1)  # What a bank term starts from.
         self._lowest_loss, self._warned = math.inf, set[str]()
 
     def check(self, step: int, values: dict[str, float]) -> None:
@@ -24,13 +26,13 @@ class Health:
                 f"not finite. {cure}."
             )
         # Once the random bank has been replaced, a sound loss stays of one size or falls.
-        if values["epoch"] >= 2 and loss > 3 * self._lowest_loss + 1:
+        gained = min(values["epoch"] / self._rising, 1) * self._gained if self._rising else 0
+        if values["epoch"] >= 2 and loss > 3 * self._lowest_loss + 1 + gained * self._chance:
             warnings["diverging"] = (
                 f"The loss is diverging: it has risen from {self._lowest_loss:.3g} to {loss:.3g}. "
                 f"{cure}."
             )
-        if values["epoch"] >= self._rising:
-            self._lowest_loss = min(self._lowest_loss, loss)
+        self._lowest_loss = min(self._lowest_loss, loss)
         if step >= 20 and values["batch_similarity"] > 0.95:
             warnings["collapsed"] = (
                 "The features have collapsed: all images get nearly the same embedding. "

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full test-oldest lint docs
+.PHONY: demo test test-full test-oldest lint lint-page docs
 
 demo: .venv/has-base
 	$(BIN)/instdisc train demo $(ARGS)
@@ -10,7 +10,7 @@ demo: .venv/has-base
 test: .venv/has-test
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not slow" $(ARGS)
 
-# The rest. Needs Chromium with its chromedriver, and downloads PyTorch and two ResNets.
+# The rest. Needs Chromium with its chromedriver, and downloads PyTorch and five models.
 test-full: .venv/has-test .venv/has-full
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/full $(ARGS)
@@ -27,6 +27,11 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck --external-sources --source-path=SCRIPTDIR launch/*.sh benchmarks/*.sh .ci/run
+
+# The report's JavaScript. Needs Node.js.
+lint-page:
+	npx --yes --package=typescript@5.9.3 tsc
+	npx --yes @biomejs/biome@2.3.8 check --error-on-warnings $(ARGS)
 
 docs: .venv/has-base
 	$(BIN)/python docs/keys.py > docs/keys.md

@@ -1,7 +1,7 @@
-"""Plants copies among real pictures, and scores `duplicates` beside a perceptual hash.
+"""Scores `duplicates` on planted copies, beside a perceptual hash.
 
 A pair counts as found if it lands in one group. Any pair that was not planted counts as wrong,
-although real collections hold near-copies of their own.
+for the kind of each of its files.
 """
 
 import itertools
@@ -12,91 +12,61 @@ from pathlib import Path
 
 import imagehash
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image
 from scipy.sparse import csgraph
 
-from benchmarks.measuring import apart, instdisc, parser, seconds, with_peak
-from instdisc_jax.data.sources import open_source
-from instdisc_jax.explore import duplicates, gallery
+from benchmarks import planted
+from benchmarks.measuring import instdisc, parser
 
-KINDS = ("resized", "recompressed", "cropped", "brightened")
-
-
-def _copy(image: Image.Image, kind: str, rng: np.random.Generator) -> Image.Image:
-    width, height = image.size
-    if kind == "resized":
-        scale = rng.choice([0.5, 2] if width > 100 else [0.75, 2])
-        return image.resize((round(scale * width), round(scale * height)))
-    if kind == "cropped":  # Up to 8% from each edge.
-        left, top, right, bottom = rng.uniform(0.02, 0.08, 4) * (width, height, width, height)
-        return image.crop((left, top, width - right, height - bottom))
-    if kind == "brightened":
-        return ImageEnhance.Brightness(image).enhance(rng.uniform(1.1, 1.3))
-    return image
+SUBSETS = (*planted.KINDS, "photo", "screenshot", "page", "product", "")
 
 
-def plant(sources: list[str], folder: Path, count: int, seed: int) -> None:
-    """Up to `count` pictures of each source, and one copy each of two in five."""
-    folder.mkdir()
-    rng, paths = np.random.default_rng(seed), []
-    for dataset in map(open_source, sources):
-        ids = rng.permutation(np.array(dataset.train.ids))[:count]
-        paths += [f"{dataset.folder}/{name}" for name in ids]
-    for number, path in enumerate(paths):
-        image = Image.open(path).convert("RGB")
-        image.save(folder / f"{number}-original.png")
-        if number % 10 < len(KINDS):
-            kind = KINDS[number % 10]
-            quality = int(rng.integers(40, 70)) if kind == "recompressed" else 92
-            _copy(image, kind, rng).save(folder / f"{number}-{kind}.jpg", quality=quality)
+def scores(groups: Iterable[Iterable[str]], names: list[str]) -> list[tuple[float, float]]:
+    """Precision and recall for each of the `SUBSETS`."""
+    pairs, found = [pair for group in groups for pair in itertools.combinations(group, 2)], []
+    for word in SUBSETS:
+        some = [(a, b) for a, b in pairs if word in a + b]
+        right = sum(a.partition("-")[0] == b.partition("-")[0] for a, b in some)
+        copies = sum(word in name and "original" not in name for name in names)
+        found.append((right / max(len(some), 1), right / copies))
+    return found
 
 
-def score(groups: Iterable[Iterable[str]], folder: Path) -> str:
-    pairs = [pair for group in groups for pair in itertools.combinations(group, 2)]
-    right = [a + b for a, b in pairs if a.partition("-")[0] == b.partition("-")[0]]
-    planted = {kind: len(list(folder.glob(f"*-{kind}.jpg"))) for kind in KINDS}
-    each = (f"{kind} {sum(kind in x for x in right) / planted[kind]:.0%}" for kind in KINDS)
-    precision, recall = len(right) / max(len(pairs), 1), len(right) / sum(planted.values())
-    return f"precision {precision:.1%}, recall {recall:.1%} ({', '.join(each)})"
+def best_phash(folder: Path, names: list[str]) -> tuple[int, list[tuple[float, float]]]:
+    """It is given all eight turns of each picture, and the distance that suits this very set."""
+    bits = []
+    for name in names:
+        image = Image.open(folder / name).convert("L")
+        turns = [image, *(image.transpose(turn) for turn in Image.Transpose)]
+        bits.append([imagehash.phash(x).hash.ravel() for x in turns])
+    signs = 2.0 * np.array(bits) - 1
+    distances = (64 - np.einsum("ab,ctb->act", signs[:, 0], signs, optimize=True).max(-1)) / 2
 
+    def within(distance: int) -> list[tuple[float, float]]:
+        _, group = csgraph.connected_components(distances <= distance)
+        return scores((np.array(names)[group == n] for n in np.unique(group)), names)
 
-def hashed(folder: Path, distance: int) -> list[list[str]]:
-    names = np.array(sorted(path.name for path in folder.iterdir()))
-    bits = np.array([imagehash.phash(Image.open(folder / name)).hash.ravel() for name in names])
-    _, group = csgraph.connected_components((bits[:, None] != bits).sum(-1) <= distance)
-    return [names[group == number].tolist() for number in np.unique(group)]
-
-
-def cost(count: int) -> str:
-    rng = np.random.default_rng(0)
-    sketches = rng.integers(0, 256, (count, gallery.SKETCH, gallery.SKETCH), np.uint8)
-    found = gallery.Gallery([], rng.standard_normal((count, 128), np.float32), sketches, [])
-    took, memory = with_peak(lambda: seconds(lambda: duplicates.groups(found)))
-    return f"{count:,} random pictures: {took:.0f} s, {memory:.0f} MB"
+    found = {distance: within(distance) for distance in range(0, 14, 2)}
+    return max(found.items(), key=lambda x: np.prod(x[1][-1]) / sum(x[1][-1]))  # By F1.
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("sources", nargs="+", metavar="FOLDER")
-    options.add_argument("--weights", metavar="FILE", help="a ResNet to import")
-    options.add_argument("--count", type=int, default=1000)
-    options.add_argument("--seed", type=int, default=1, help="the threshold was chosen with 0")
+    options.add_argument("run")
+    options.add_argument("photos", nargs="+", metavar="FOLDER")
+    options.add_argument("--half", type=int, default=1, help="settings were chosen on 0")
     given = options.parse_args()
     with tempfile.TemporaryDirectory() as root:
-        folder, runs = Path(root, "pictures"), {"Trained on them": f"{root}/trained"}
-        plant(given.sources, folder, given.count, given.seed)
-        print(f"{len(list(folder.iterdir()))} pictures")
-        instdisc("train", folder, f"--workdir={root}/trained")
-        if given.weights:
-            runs["Imported weights"] = f"{root}/imported"
-            instdisc("import", given.weights, f"--workdir={root}/imported")
-        for name, run in runs.items():
-            groups = json.loads(instdisc("duplicates", run, f"--gallery={folder}", "--json"))
-            print(f"{name}: {score(groups, folder)}")
-        for distance in 4, 8, 10, 12, 14:
-            print(f"pHash within {distance} bits: {score(hashed(folder, distance), folder)}")
-    for count in 5_000, 10_000, 20_000:
-        print(apart(cost, count))
+        folder = Path(root, "pictures")
+        planted.plant(given.photos, folder, given.half)
+        names = sorted(path.name for path in folder.iterdir())
+        groups = json.loads(instdisc("duplicates", given.run, f"--gallery={folder}", "--json"))
+        distance, theirs = best_phash(folder, names)
+    print(
+        f"{len(names)} pictures\n| | Precision | Recall | pHash within {distance} bits | Recall |"
+    )
+    for word, *both in zip(SUBSETS, scores(groups, names), theirs, strict=True):
+        print(f"| {word or 'all'} |", *(f"{100 * x:.1f} |" for pair in both for x in pair))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from instdisc_jax.errors import InputError
 
 AUTO = "auto"
+HUB = "hf:"  # Before the name of a model on the Hugging Face Hub.
 Settings: TypeAlias = ConfigDict | Mapping[str, Any]
 
 
@@ -39,8 +40,8 @@ _POSITIVE = Allowed("above 0", lambda x: x > 0)
 _SHARE = Allowed("from 0 to 1", lambda x: 0 <= x <= 1)
 _PART = Allowed("above 0 and at most 1", lambda x: 0 < x <= 1)
 _WORKERS = Allowed("from 0 to 4096", lambda x: 0 <= x <= 4096)
-_MODELS = """tiny swift swift_deep compact resnet18 resnet34 resnet50 alexnet vgg16 vit_tiny
-vit_small vit_base"""
+_MODELS = """tiny swift swift_deep compact resnet18 resnet34 resnet50 resnet101 resnet152 alexnet
+vgg16 vit_tiny vit_small vit_base vit_large"""
 
 
 class Key(NamedTuple):
@@ -56,7 +57,7 @@ class Key(NamedTuple):
 KEYS = {
     "seed": Key(0, Allowed("from 0 to below 2**31", lambda x: 0 <= x < 2**31),
         "Of the weights, the bank, the order of images and every draw"),
-    "init": Key("", _ANY, "A run to start from"),
+    "init": Key("", _ANY, "A run, a model's folder or hf:OWNER/NAME to start from"),
     "data.source": Key("tfds:imagenet2012", _ANY,
         "A SOURCE. It may move, but must hold the same images", free=True),
     "data.tfds_dir": Key("", _ANY, "Where tfds:NAME lies; empty for TFDS's default", free=True),
@@ -65,7 +66,13 @@ KEYS = {
         "The side that the encoder sees", auto=True),
     "data.stored_size": Key(AUTO, _NOT_NEGATIVE,
         "The device crops from central squares of this side; with 0, the host crops", auto=True),
-    "data.eval_crop": Key(0.875, _PART, "The share of the short side that embedding keeps"),
+    "data.eval_crop": Key(0.875, _PART, "Share of the short side that eval keeps", auto=True),
+    "data.eval_fit": Key("floor", _one_of("floor", "round", "whole"),
+        "How that crop's odd margin is halved; or no crop, but a squash", auto=True, later=True),
+    "data.eval_filter": Key("area", _one_of("area", "bilinear", "bicubic"),
+        "Of that resize; Pillow's, as pretrained models expect, or area", auto=True, later=True),
+    "data.white_level": Key(0.0, _NOT_NEGATIVE,
+        "White in files of more than 8 bits, such as 4095; 0 for their whole range", later=True),
     "data.mean": Key((0.485, 0.456, 0.406), Allowed("three numbers", lambda x: len(x) == 3),
         "Subtracted from red, green and blue, which run from 0 to 1"),
     "data.std": Key((0.229, 0.224, 0.225),
@@ -74,7 +81,7 @@ KEYS = {
     "data.processes": Key(AUTO, _WORKERS,
         "Spread those threads over so many processes; 0 for none", auto=True, free=True),
     "data.cache_dir": Key("", _ANY, "A local folder for small copies of large photos", free=True),
-    "augment.views": Key(1, _one_of(1, 2), "Of each image in a step"),
+    "augment.views": Key(1, _one_of(1, 2), "Of each image in a step", auto=True),
     "augment.size": Key(0, Allowed("0, or from 8 to 2048", lambda x: x == 0 or 8 <= x <= 2048),
         "The side of the views; 0 for data.image_size", auto=True, later=True),
     "augment.min_area": Key(0.2, _PART, "The least share of the area in a crop"),
@@ -92,8 +99,12 @@ KEYS = {
         "The backbone. The first three suit a CPU, and compact small images", auto=True),
     "model.stem": Key("imagenet", _one_of("imagenet", "small"),
         "A ResNet's 7 × 7 and max-pool, or 3 × 3; a ViT's patches of 16 px, or 4", auto=True),
-    "model.head": Key("linear", _one_of("linear", "mlp", "none"), "none is for imported weights"),
-    "model.dim": Key(128, _POSITIVE, "Numbers in an embedding"),
+    "model.patch": Key(0, _NOT_NEGATIVE, "Of a ViT, in pixels; 0 to follow the stem", later=True),
+    "model.epsilon": Key(1e-6, _POSITIVE, "Of a ViT's LayerNorm", later=True),
+    "model.head": Key("linear", _one_of("linear", "mlp", "adapter", "none"),
+        "adapter whitens a pretrained backbone's features; none is for imported weights"),
+    "model.frozen": Key(False, _ANY, "The backbone does not learn", later=True),
+    "model.dim": Key(128, _POSITIVE, "Numbers in an embedding", auto=True),
     "model.init": Key("he", _one_of("he", "pytorch"), "Of the built-in convolutions"),
     "model.sync_batch_norm": Key(False, _ANY, "Built-in BatchNorm uses the global batch"),
     "model.half_precision": Key(True, _ANY, "Built-in layers train in bfloat16 on accelerators"),
@@ -232,7 +243,7 @@ def validate(config: ConfigDict) -> None:
 
     loss = config.loss
     if loss.batch_weight:
-        require(config.augment.views == 2, "augment.views", "2, or else loss.batch_weight 0")
+        require(config.augment.views != 1, "augment.views", "2, or else loss.batch_weight 0")
     if loss.relatives:
         sampled = loss.shared_negatives and loss.name not in ("softmax", "parametric")
         require(sampled, "loss.relatives", "0 unless nce or infonce draws shared negatives")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -147,3 +148,11 @@ def wait_until(condition, *processes):
             assert process.poll() is None, process.communicate()[1]
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def reported(cli, *arguments):
+    """The data in the page."""
+    text = Path(cli("report", *arguments, "--out=page.html").out.strip()).read_text()
+    data, urls = re.search(r'json">(.*?)</script>.*?plain">(.*?)</script>', text, re.S).groups()
+    assert "<" not in data
+    return json.loads(data) | {"thumbnails": urls.split("\n")}

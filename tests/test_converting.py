@@ -6,7 +6,7 @@ import onnx
 import onnxruntime
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import assert_same, flags, scene, small
+from support import assert_same, flags, reported, scene, small
 
 import instdisc_jax
 from instdisc_jax.data import paths
@@ -34,7 +34,7 @@ def make_run(path, changes):
     [
         {"data.image_size": 44},
         {"model.name": "compact", "model.head": "none", "model.dim": 512},
-        {"model.name": "swift_deep"},
+        {"model.name": "swift_deep", "model.head": "adapter"},
         {"model.name": "resnet18", "model.stem": "small", "model.head": "linear"},
         {"model.name": "resnet50", "model.stem": "imagenet", "data.image_size": 40},
         {"model.name": "alexnet", "data.image_size": 70, "model.head": "linear"},
@@ -91,11 +91,14 @@ def test_an_export_comes_back_whole_and_a_bare_backbone_works_everywhere(cli, ex
     assert cli("eval", "bare", f"--data={pictures}", "--json").json["count"] == 31
     assert "--gallery" in cli("search", "bare", query, status=2).err
     assert "1.000  val/red/45.png" in cli("search", "bare", query, f"--gallery={pictures}").out
+    assert "pretrained encoder" in str(reported(cli, "bare", f"--gallery={pictures}")["verdict"])
     assert (
         "has model.name=resnet18" in cli("train", pictures, "--init=bare", *flags(), status=2).err
     )
     changes = {"model.name": "auto", "train.stop_after_steps": 1, "optim.learning_rate": 1e-12}
-    cli("train", pictures, "--init=bare", *flags(changes))
+    # As a run that release 0.1.0 began, which learns its backbone too.
+    cli("train", pictures, "--init=bare", "--config=auto", *flags(changes))
+    assert "saved at step 1" in cli("train", pictures, "--init=bare", *flags(changes)).err
     tuned = instdisc_jax.load("runs/auto-pictures-from-bare")
     assert_same(tuned.params["backbone"], bare.params["backbone"], 1e-6)
 

@@ -1,16 +1,15 @@
-"""`embed`, `search`, `duplicates` and `report`."""
+"""`embed`, `search`, `select` and `classify`."""
 
-import json
 import re
 import shutil
 
-import cv2
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support import flags, scene, write
 
 import instdisc_jax
-from instdisc_jax.explore import gallery, report
+from instdisc_jax.explore import gallery, labelling
 from instdisc_jax.runs.embedding import Embedder
 
 
@@ -34,7 +33,7 @@ def test_an_embedding_depends_on_neither_its_batch_nor_how_it_is_given(trained, 
     alone = np.concatenate([run.embed([write(tmp_path / "x.png", image)]) for image in images])
     np.testing.assert_allclose(together, alone, atol=1e-5)
     grey = images[0][..., 0]
-    np.testing.assert_allclose(*run.embed([grey, np.dstack([grey] * 4)]), atol=1e-6)
+    np.testing.assert_allclose(*run.embed([grey, np.dstack([grey] * 3 + [grey | 255])]), atol=1e-6)
     assert run.embed([]).shape == (0, 32)
     for wrong, words in ([images[0] / 255], "not float64"), (["gone.jpg"], "Cannot read gone.jpg"):
         with pytest.raises(instdisc_jax.InputError, match=words):
@@ -60,7 +59,9 @@ def test_stored_embeddings_follow_the_files_and_weights_and_outlive_the_folder(
     cli, pictures, tmp_path, monkeypatch
 ):
     folder, counts, batches = shutil.copytree(pictures, tmp_path / "photos"), [], Embedder.batches
-    monkeypatch.setattr(Embedder, "batches", lambda e, x: counts.append(len(x)) or batches(e, x))
+    monkeypatch.setattr(
+        Embedder, "batches", lambda e, *x: counts.append(len(x[0])) or batches(e, *x)
+    )
     query, options = write(tmp_path / "query.png", scene(99)), flags({"eval.every_epochs": 0})
 
     def best(run="photos/run"):
@@ -80,52 +81,88 @@ def test_stored_embeddings_follow_the_files_and_weights_and_outlive_the_folder(
     shutil.copytree(folder / "run", tmp_path / "copy")
     shutil.rmtree(folder)
     assert best("copy") == matches
-    assert "The folder is gone" in (tmp_path / cli("report", "copy").out.strip()).read_text()
+    assert '"gone":true' in (tmp_path / cli("report", "copy").out.strip()).read_text()
 
 
-def test_duplicates_finds_planted_copies_and_deletes_nothing(cli, trained, tmp_path):
-    images = [scene(n, 120, 90) for n in range(40)]
-    for n, image in enumerate(images):
-        write(tmp_path / f"photos/{n}.png", image)
-    write(tmp_path / "photos/0 small.png", cv2.resize(images[0], (60, 45)))
-    write(tmp_path / "photos/0 rough.jpg", images[0], cv2.IMWRITE_JPEG_QUALITY, 30)
-    write(tmp_path / "photos/1 cropped.png", images[1][6:-2, 4:-8])
-    write(tmp_path / "photos/2 bright.png", cv2.convertScaleAbs(images[2], alpha=1.15))
-    command = "duplicates", trained, "--gallery=photos"
-    assert cli(*command, "--json").json == [
-        ["0 rough.jpg", "0 small.png", "0.png"],
-        ["1 cropped.png", "1.png"],
-        ["2 bright.png", "2.png"],
-    ]
-    assert cli(*command, "--threshold=1", "--json").json == []
-    assert len(list((tmp_path / "photos").iterdir())) == 44
-    assert "at most 1" in cli(*command, "--threshold=90", status=2).err
+def test_a_run_keeps_each_gallery_that_it_meets(cli, trained, tmp_path, monkeypatch):
+    counts, batches = [], Embedder.batches
+    monkeypatch.setattr(
+        Embedder, "batches", lambda e, *x: counts.append(len(x[0])) or batches(e, *x)
+    )
+    for folder, n in ("a", 0), ("a", 1), ("b", 0), ("a", 2), ("a", 3):
+        write(tmp_path / f"{folder}/{n}.png", scene(n))
+        assert (
+            len(cli("search", trained, "0.png", f"--gallery={folder}", "--json").json[0]["matches"])
+            == n + 1
+        )
+    assert counts == [1] * 5
 
 
-def test_a_very_large_group_comes_with_a_caution(cli, trained, tmp_path):
-    for n in range(51):
-        write(tmp_path / f"photos/{n}.png", scene(0, 40, 30))
-    command = "duplicates", trained, "--gallery=photos"
-    assert "The largest group has 51 pictures" in cli(*command).err
-    (tmp_path / "photos/0.png").unlink()
-    assert "The largest group" not in cli(*command).err
+def test_embeddings_stored_in_format_1_serve_until_the_pictures_are_back(cli, pictures, tmp_path):
+    folder = shutil.copytree(pictures, tmp_path / "photos")
+    cli("train", folder, "--workdir=run", *flags())
+    with np.load("run/embeddings.npz") as new:
+        old, right = {k: x for k, x in new.items() if k != "notes"}, new["embeddings"]
+    sketches = np.stack([scene(max(n, 1), 24, 24)[..., 0] for n in range(74)])
+    np.savez("run/embeddings.npz", **old | {"sketches": sketches, "embeddings": -right})
+    folder.rename("away")
+    np.testing.assert_array_equal(gallery.of(instdisc_jax.load("run")).embeddings, -right)
+    found = cli("duplicates", "run", "--json")
+    assert len(found.json) == 1 and "look first" in found.err
+    (tmp_path / "away").rename(folder)
+    np.testing.assert_array_equal(gallery.of(instdisc_jax.load("run")).embeddings, right)
 
 
-def test_the_report_samples_a_large_gallery_and_keeps_names_out_of_the_markup(
-    cli, trained, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(report, "SEARCHED", 30)
-    monkeypatch.setattr(report, "MAPPED", 20)
-    content = report.content(instdisc_jax.load(trained), "synthetic:100000")
-    assert content["counts"]["total"] == 101_000 and content["counts"]["searched"] == 30
-    assert len({(x, y) for _, x, y in content["map"]}) == 20
-    assert len({url for _, urls in content["views"] for url in urls}) == 35
+def test_parquet_has_a_map_and_the_neighbours_of_search(cli, trained, pictures):
+    cli("embed", trained, pictures, "--whole", "--out=all.parquet")
+    table = pq.read_table("all.parquet").to_pydict()
+    for found, own in zip(
+        cli("search", trained, *table["id"], "--k=11", "--json").json,
+        table["neighbors"],
+        strict=True,
+    ):
+        assert [table["id"][n] for n in own["ids"]] == [x["id"] for x in found["matches"][1:]]
+        assert own["distances"] == pytest.approx(
+            [1 - x["similarity"] for x in found["matches"][1:]], abs=1e-5
+        )
+    assert table["label"] == [name.split("/")[1] for name in table["id"]]
+    assert len(table["embedding"][0]) == 32 and table["image"][0].startswith("data:image/webp")
+    assert np.isfinite([table["projection_x"], table["projection_y"]]).all()
+    assert "also read" in cli("embed", trained, "all.parquet", "--out=all.parquet", status=2).err
 
-    name = "<!--<script></script>$js.png"
-    write(tmp_path / "photos" / name, scene(0))
-    cli("report", trained, "--gallery=photos", "--out=page.html")
-    data = re.search(r'application/json">(.*?)</script>', (tmp_path / "page.html").read_text())[1]
-    assert "<" not in data and json.loads(data)["pictures"][0]["id"] == name
+
+def test_select_then_label_then_classify(cli, trained, pictures, tmp_path):
+    chosen = cli("select", trained, "--count=6", "--out=labels.csv", "--json").json
+    assert len(set(chosen)) == 6 and len({name.split("/")[1] for name in chosen}) == 3
+    assert "exists already" in cli("select", trained, "--count=6", "--out=labels.csv", status=2).err
+    command = "classify", trained, pictures / "val", "--gallery=labels.csv"
+    assert "no two labels" in cli(*command, status=2).err
+    blank = (tmp_path / "labels.csv").read_text()
+    (tmp_path / "labels.csv").write_text(re.sub(r'(/(\w+)/\d+.png"),""', r"\1,\2", blank))
+    assert "also read" in cli(*command, "--out=labels.csv", status=2).err
+    found, run = (
+        cli(*command, "--k=3", "--json", "--out=found.csv").json,
+        instdisc_jax.load(trained),
+    )
+    known, names = (
+        run.embed([pictures / x for x in chosen]),
+        np.array([x.split("/")[1] for x in chosen]),
+    )
+    for x in found:
+        similarity = known @ run.embed([pictures / "val" / x["id"]])[0]
+        weights = np.exp(similarity / 0.1) * (similarity >= np.sort(similarity)[-3])
+        shares = {name: weights[names == name].sum() / weights.sum() for name in names}
+        assert x["label"] == max(shares, key=shares.get)
+        assert x["confidence"] == pytest.approx(shares[x["label"]], abs=1e-3)
+    assert len((tmp_path / "found.csv").read_text().splitlines()) == 32 == len(found) + 1
+    assert len(cli(*command).out.splitlines()) == 31
+    for wrong, words in ("--count=0", "from 1 to"), ("--count=75", "more than the 74"):
+        assert words in cli("select", trained, wrong, status=2).err
+    assert "from 1 to" in cli(*command, "--k=0", status=2).err
+
+
+def test_select_gives_as_many_as_asked_even_of_copies():
+    assert len(set(labelling.select(np.eye(2, dtype="f4").repeat(5, 0), 4, 0))) == 4
 
 
 def test_damaged_stored_embeddings_are_made_again(trained, tmp_path):

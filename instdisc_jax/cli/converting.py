@@ -21,10 +21,12 @@ def add_commands(commands: Any) -> None:
 
     parser = commands.add_parser(
         "import",
-        help="make a run of torchvision or timm ResNet weights",
-        epilog="--config.data.KEY=VALUE sets image_size, eval_crop, mean or std.",
+        help="make a run of a pretrained ResNet, ViT or DINOv2",
+        epilog="--config.data.KEY=VALUE sets image_size, eval_crop, mean, std or white_level.",
     )
-    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a .pth or .safetensors file")
+    parser.add_argument(
+        "checkpoint", metavar="MODEL", help="hf:OWNER/NAME, its folder, or a .pth or .safetensors"
+    )
     parser.add_argument("--workdir", metavar="RUN", required=True)
     parser.add_argument("--prefix", help="of the keys, where the file holds several networks")
     parser.add_argument(

@@ -7,6 +7,7 @@ from typing import Any
 
 from instdisc_jax.cli import runtime
 from instdisc_jax.cli.training import TRUST, overrides
+from instdisc_jax.errors import InputError
 
 LAYERS = "conv1 to conv5, grid, pooled or embedding"
 
@@ -17,10 +18,15 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust-code", action="store_true", help=TRUST)
 
 
-def open_run(options: argparse.Namespace) -> Any:
+def open_run(options: argparse.Namespace, *settable: str) -> Any:
+    from instdisc_jax.config import updated, validate
     from instdisc_jax.runs.run import load
 
     run = load(options.run, options.step, trust_code=options.trust_code)
+    run.config = updated(run.config, changes := overrides(options))
+    validate(run.config)
+    for key in changes.keys() - set(settable):
+        raise InputError(f"This command cannot change {key}, only {', '.join(settable)}.")
     _ = run.architecture  # Any refusal comes before the work.
     return run
 
@@ -47,16 +53,10 @@ def add_commands(commands: Any) -> None:
 
 def _evaluate(options: argparse.Namespace) -> None:
     from instdisc_jax import devices
-    from instdisc_jax.config import updated, validate
-    from instdisc_jax.errors import InputError
     from instdisc_jax.evaluate import protocols, results
 
-    run, changes = open_run(options), overrides(options)
-    run.config = updated(run.config, changes)
-    validate(run.config)
-    allowed = ("eval.k", "eval.temperature", "eval.batch_size", "data.tfds_dir", "data.workers")
-    for key in changes.keys() - {*allowed, "data.processes"}:
-        raise InputError(f"eval cannot change {key}, only {', '.join(allowed)} and data.processes.")
+    reading = "data.tfds_dir", "data.workers", "data.processes"
+    run = open_run(options, "eval.k", "eval.temperature", "eval.batch_size", *reading)
     flags = {f.name: getattr(options, f.name) for f in dataclasses.fields(protocols.Request)}
     result = protocols.evaluate(run, protocols.Request(**flags))
     if devices.is_first_host():

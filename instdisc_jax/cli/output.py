@@ -1,14 +1,19 @@
 """The file that a command is asked to write."""
 
+import argparse
 import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from etils import epath
 
 from instdisc_jax.data import paths
 from instdisc_jax.errors import InputError
+from instdisc_jax.explore import spreadsheet
+from instdisc_jax.runs import layout
 
 
-def destination(out: str, *suffixes: str) -> epath.Path:
+def destination(out: str, *suffixes: str, sources: Iterable[str | None] = ()) -> epath.Path:
     """Checked before the work is done. The suffix keeps a slip from overwriting a picture."""
     path = paths.locate(out)
     if path.suffix.lower() not in suffixes:
@@ -19,4 +24,21 @@ def destination(out: str, *suffixes: str) -> epath.Path:
             raise InputError(f"--out={out} cannot be written; name a file in a folder of yours.")
     if path.name == "embeddings.npz" and (path.parent / "run.json").exists():
         raise InputError(f"--out={out} is the run's own file; choose another name.")
+    if any(
+        x and os.path.realpath(os.path.expanduser(x)) == os.path.realpath(path) for x in sources
+    ):
+        raise InputError(f"--out={out} is also read by this command; choose another name.")
     return path
+
+
+def csv_writer(
+    options: argparse.Namespace, replace: bool = True
+) -> Callable[[Sequence[str], Iterable[Sequence[Any]]], None]:
+    """Checks `--out` now, and gives what writes columns and rows to it, if it was given."""
+    if options.out is None:
+        return lambda *_: None
+    sources = (getattr(options, name, None) for name in ("source", "gallery", "against"))
+    path = destination(options.out, ".csv", sources=sources)
+    if not replace and path.exists():
+        raise InputError(f"--out={options.out} exists already; choose another name.")
+    return lambda *table: layout.write_whole(path, spreadsheet.csv(*table))

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.config import updated, validate
+from instdisc_jax.convert import importing
 from instdisc_jax.data import arrays, paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset
@@ -19,7 +20,7 @@ from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.explore import gallery
 from instdisc_jax.runs import checkpoint, layout
-from instdisc_jax.runs.run import load
+from instdisc_jax.runs.run import Pretrained, load
 from instdisc_jax.training import budget, hosts, planning, pretraining
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,10 @@ def train(
     train_on(dataset, config, path, trust_code, began)
 
 
+def _pretrained(init: str) -> Pretrained | None:
+    return importing.read(init) if importing.is_model(init) else None
+
+
 def train_on(
     dataset: Dataset,
     config: ConfigDict,
@@ -59,7 +64,7 @@ def train_on(
     began = began or budget.clock()
     hosts.require_same_setup(config, dataset)
     with hosts.together():
-        plan = planning.plan(config, path, dataset, trust)
+        plan = planning.plan(config, path, dataset, trust, _pretrained)
         kept = checkpoint.steps(path)
     # What was left as "auto" depends on the machine.
     hosts.require_same_config(

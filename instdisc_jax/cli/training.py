@@ -16,9 +16,9 @@ _KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epoc
 def add_commands(commands: Any) -> None:
     train = commands.add_parser("train", help="train a run, or go on with it", epilog=_KEYS)
     train.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE)
-    train.add_argument("--config", metavar="FILE|PRESET", help="default: auto, or demo for demo")
+    train.add_argument("--config", metavar="FILE|PRESET", help="default: auto, adapt or demo")
     train.add_argument("--workdir", metavar="DIR", help="default: runs/PRESET-SOURCE")
-    train.add_argument("--init", metavar="RUN", help="start from this run's weights and bank")
+    train.add_argument("--init", metavar="RUN|hf:OWNER/NAME", help="start from those weights")
     train.add_argument("--minutes", type=float, metavar="N", help="take as many epochs as fit")
     train.add_argument("--trust-code", action="store_true", help=TRUST)
     runtime.add_host_flags(train)
@@ -35,11 +35,10 @@ def add_commands(commands: Any) -> None:
     table.set_defaults(command=_table, overrides={})
 
 
-def overrides(options: argparse.Namespace) -> dict[str, Any]:
+def overrides(options: argparse.Namespace, source: str | None = None) -> dict[str, Any]:
     from instdisc_jax.config import parse
 
     changes = {key: parse(key, text) for key, text in options.overrides.items()}
-    source = getattr(options, "source", None)
     if source is not None and changes.setdefault("data.source", source) != source:
         raise InputError(f"Both {source} and data.source={changes['data.source']} are given.")
     return changes
@@ -51,21 +50,43 @@ def _name(source: str) -> str:
     return re.sub(r"[^\w.-]+", "-", name.removeprefix("tfds:"))
 
 
+def _workdir(preset: str, source: str, init: str) -> str:
+    return f"runs/{Path(preset).stem}-{_name(source)}" + f"-from-{_name(init)}" * bool(init)
+
+
+def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
+    """Pretrained weights are adapted, unless the run was begun in another way."""
+    from instdisc_jax.convert.importing import is_model
+    from instdisc_jax.data.paths import locate
+    from instdisc_jax.runs.layout import read_manifest
+
+    source, init = changes["data.source"], changes.get("init", "")
+    usual = "demo" if source == "demo" else "auto"
+    begun = locate(workdir or _workdir(usual, source, init))
+    if (begun / "run.json").exists():
+        config = read_manifest(begun).config
+        return "adapt" if config.model.frozen or config.model.head == "adapter" else usual
+    if not init or is_model(init):
+        return "adapt" if init else usual
+    return (
+        "adapt" if read_manifest(locate(init)).config.model.head in ("none", "adapter") else usual
+    )
+
+
 def _train(options: argparse.Namespace) -> None:
     from instdisc_jax.config import preset, updated, validate
 
-    changes = overrides(options) | ({"init": options.init} if options.init else {})
+    changes = overrides(options, options.source) | ({"init": options.init} if options.init else {})
     if options.minutes is not None:
         if "train.epochs" in changes or not options.minutes > 0:
             raise InputError("--minutes must be above 0, and given without --config.train.epochs.")
         changes["train.minutes"] = options.minutes
     if not options.config and "data.source" not in changes:
         raise InputError("Say what to train on: instdisc train FOLDER, or --config=PRESET.")
-    name = options.config or ("demo" if changes["data.source"] == "demo" else "auto")
+    name = options.config or _preset_for(changes, options.workdir)
     config = updated(preset(name), changes)
     validate(config)
-    workdir = f"runs/{Path(name).stem}-{_name(config.data.source)}"
-    workdir += f"-from-{_name(config.init)}" if config.init else ""
+    workdir = _workdir(name, config.data.source, config.init)
 
     from instdisc_jax.cli.pipeline import train
 
@@ -76,7 +97,7 @@ def _table(options: argparse.Namespace) -> None:
     from instdisc_jax import devices
     from instdisc_jax.cli import tables
 
-    changes = (tables.DEMO_SCALE if options.demo else {}) | overrides(options)
+    changes = (tables.DEMO_SCALE if options.demo else {}) | overrides(options, options.source)
     source = f"-{_name(changes['data.source'])}" if "data.source" in changes else ""
     workdir = options.workdir or f"runs/table-{options.name}{source}"
     text = tables.fill(options.name, changes, workdir, options.rows)

@@ -1,6 +1,8 @@
-"""Makes a run, with no images and no bank, of a torchvision or timm ResNet's weights."""
+"""Reads a pretrained encoder, and makes of it a run that has no images."""
 
 import logging
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +10,34 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from instdisc_jax.config import AUTO, preset, updated, validate
-from instdisc_jax.convert import tensor_files, torchvision
+from instdisc_jax.config import AUTO, HUB, preset, updated, validate
+from instdisc_jax.convert import cards, dialects, hub, tensor_files, torchvision
+from instdisc_jax.convert.cards import KNOWN
 from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.data import paths
+from instdisc_jax.data.split import Numbered
 from instdisc_jax.errors import InputError
-from instdisc_jax.models import encoder
+from instdisc_jax.models import encoder, vit
+from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import architecture
+from instdisc_jax.runs.run import Pretrained
 
 log = logging.getLogger(__name__)
 
-_LANDMARK = "layer1.0.conv1.weight"
-_SETTABLE = ("data.image_size", "data.eval_crop", "data.mean", "data.std")
+_RESNET, _VIT = "layer1.0.conv1.weight", "blocks.0.fc1.weight"
+_BANK = "lemniscate._buffers.memory"  # In the paper's checkpoints.
+_SETTABLE = tuple(f"data.{x}" for x in ("image_size", "eval_crop", "mean", "std", "white_level"))
 _EMBEDDING_SIZES = (32, 64, 128, 256, 512, 1024, 2048)  # Any other fc is taken for a classifier.
-_KNOWN = "Only plain ResNet-18, -34 and -50 can be imported."
+
+
+def is_model(source: str) -> bool:
+    """On the Hub, or in a folder that came from there."""
+    return source.startswith(HUB) or Path(source, "config.json").expanduser().is_file()
 
 
 def import_run(
-    file: str, workdir: str, changes: dict[str, Any], prefix: str | None, head: str | None
+    source: str, workdir: str, changes: dict[str, Any], prefix: str | None, head: str | None
 ) -> None:
     path = paths.locate(workdir)
     if checkpoint.steps(path):
@@ -34,63 +45,121 @@ def import_run(
     for key, value in changes.items():
         if key not in _SETTABLE or value == AUTO:
             raise InputError(f"import cannot set {key}={value}; it takes {', '.join(_SETTABLE)}.")
-    tensors = _one_network(tensor_files.read(Path(file).expanduser()), file, prefix)
-    config = updated(_config_of(tensors, head), changes)
-    validate(config)
-    weights = _weights(config, tensors, file)
+    config, params, stats, bank = read(source, changes, prefix, head)
+    content: dict[str, Any] = {"params": params, "stats": stats, "bank": bank}
     with layout.claim(path):
-        layout.write_manifest(path, layout.Manifest(config, 0, {}))
-        layout.write_ids(path, [])
+        layout.write_manifest(path, layout.Manifest(config, len(bank), {}))
+        layout.write_ids(path, Numbered("row/", len(bank)))
         with checkpoint.Saver(path, keep=1) as saver:
-            saver.write(0, weights)
+            saver.write(0, {name: x for name, x in content.items() if len(x)})
     data, model = config.data, config.model
     log.info(
-        f"Imported a {model.name} into {path}. It embeds by its "
-        f"{'fc layer' if model.head == 'linear' else 'pooled features'}, in {model.dim} numbers, "
-        f"at {data.image_size} px with mean {data.mean} and std {data.std}."
+        f"Imported a {model.name}{f' and its bank of {len(bank)} rows' * bool(len(bank))} into "
+        f"{path}. It embeds by its {'fc layer' if model.head == 'linear' else 'pooled features'}, "
+        f"in {model.dim} numbers, at {data.image_size} px with mean {data.mean} and std {data.std}."
     )
 
 
-def _one_network(tensors: Tensors, file: str, prefix: str | None) -> Tensors:
-    found = [name.removesuffix(_LANDMARK) for name in tensors if name.endswith(_LANDMARK)]
+def read(
+    source: str,
+    changes: dict[str, Any] | None = None,
+    prefix: str | None = None,
+    head: str | None = None,
+) -> Pretrained:
+    path, described = Path(source).expanduser(), dict[str, Any]()
+    try:
+        if source.startswith(HUB) or path.is_dir():
+            described, path, head = _described(source), hub.weights(source), head or "drop"
+        elif path.name in hub.WEIGHTS and is_model(os.fspath(path.parent)):
+            _described(os.fspath(path.parent), check_only=True)
+        every, notes = tensor_files.read(path)
+        tensors = _one_network(dialects.renamed(every), source, prefix)
+        if _VIT in tensors and not described:
+            raise InputError(f"{source} holds a ViT; give its folder, which has its config.json.")
+        _require_no_blur(source, notes)
+        if _VIT in tensors:
+            config, tensors = _vit_config(tensors, source), dialects.folded(tensors)
+        else:
+            config = _resnet_config(tensors, head)
+    except KeyError as error:
+        raise InputError(f"{source} has no {error.args[0]}. {KNOWN}") from error
+    config = updated(updated(config, described), {"data.source": "", **(changes or {})})
+    validate(config)
+    bank = every.get(_BANK, np.zeros((0, 0), np.float32))
+    fits = bank.shape[1:] == (config.model.dim,) and config.model.head == "linear"
+    return Pretrained(config, *_weights(config, tensors, source), bank if fits else bank[:0])
+
+
+def _described(source: str, check_only: bool = False) -> dict[str, Any]:
+    """Refuses a model before its weights are fetched. With `check_only`, other files may lack."""
+    card = hub.settings(source, "config.json")
+    if "architecture" in card:
+        return cards.of_timm(source, card)
+    if check_only and "model_type" not in card:
+        return {}
+    cards.require_transformers(source, card)
+    if check_only:
+        return {}
+    return cards.of_transformers(source, card, hub.settings(source, "preprocessor_config.json"))
+
+
+def _require_no_blur(source: str, notes: dict[str, Any]) -> None:
+    """PyTorch's files list the modules that have no weights too, and may name the model."""
+    blurred = any(re.search(r"_metadata\..*maxpool\.1\.", name) for name in notes)
+    if blurred or "blur" in str(notes.get("arch")):
+        cards.require_plain(source, "ResNet with blurred pooling")
+
+
+def _one_network(tensors: Tensors, source: str, prefix: str | None) -> Tensors:
+    found = [name.removesuffix(x) for name in tensors for x in (_RESNET, _VIT) if name.endswith(x)]
     if not found:
-        raise InputError(f"{file} holds no ResNet: it has no {_LANDMARK}. {_KNOWN}")
+        raise InputError(f"{source} holds no ResNet or ViT. {KNOWN}")
     chosen = [p for p in found if prefix is None or p.rstrip(".") == prefix.rstrip(".")]
     if len(chosen) != 1:
-        raise InputError(f"{file} holds networks under {found}; choose one with --prefix.")
+        raise InputError(f"{source} holds networks under {found}; choose one with --prefix.")
     return {k.removeprefix(chosen[0]): x for k, x in tensors.items() if k.startswith(chosen[0])}
 
 
-def _config_of(tensors: Tensors, head: str | None) -> ConfigDict:
-    bottleneck, deep = "layer1.0.conv3.weight" in tensors, "layer1.2.conv1.weight" in tensors
+def _resnet_config(tensors: Tensors, head: str | None) -> ConfigDict:
+    bottleneck, name = "layer1.0.conv3.weight" in tensors, "resnet18"
+    for other, (depths, kind) in RESNETS.items():  # The deepest that fits.
+        if kind == bottleneck and f"layer3.{depths[2] - 1}.conv1.weight" in tensors:
+            name = other
     small = np.shape(tensors.get("conv1.weight", 0))[-1:] == (3,)
     outputs = len(tensors.get("fc.bias", ()))
     if head == "keep" and not outputs:
         raise InputError("--head=keep needs fc.weight and fc.bias, which the file lacks.")
     keep = head == "keep" if head else outputs in _EMBEDDING_SIZES
-    changes = {
-        "data.source": "",
-        "model.name": "resnet50" if bottleneck else "resnet34" if deep else "resnet18",
-        "model.head": "linear" if keep else "none",
-        "model.dim": outputs if keep else 2048 if bottleneck else 512,
-    }
-    return updated(preset("cifar10" if small else "imagenet"), changes)
+    model = {"name": name, "head": "linear" if keep else "none"}
+    width = outputs if keep else 2048 if bottleneck else 512
+    return updated(preset("cifar10" if small else "imagenet"), {"model": model, "model.dim": width})
 
 
-def _weights(config: ConfigDict, tensors: Tensors, file: str) -> dict[str, Any]:
-    unused = {name for name in tensors if name.startswith("layer") and "num_batches" not in name}
+def _vit_config(tensors: Tensors, source: str) -> ConfigDict:
+    width, _, _, patch = tensors["embed.weight"].shape
+    names = [name for name, shape in vit.VITS.items() if shape[0] == width]
+    if not names:
+        raise InputError(f"{source} is a ViT of width {width}, which we do not have. {KNOWN}")
+    model = {"name": names[0], "patch": patch, "head": "none", "dim": width}
+    return updated(preset("imagenet"), {"model": model})
 
-    def take(path: Any, ours: np.ndarray) -> np.ndarray:
-        name, shape = torchvision.name_of(path[1:]), torchvision.to_theirs(ours).shape
+
+def _weights(config: ConfigDict, tensors: Tensors, source: str) -> tuple[Any, Any]:
+    ours = re.compile(r"(layer\d|blocks\.|reg|fc_norm|norm_pre|maxpool)(?!.*num_batches)")
+    unused = set(filter(ours.match, tensors))
+
+    def take(path: Any, like: np.ndarray) -> np.ndarray:
+        name, shape = torchvision.name_of(path[1:]), torchvision.to_theirs(like).shape
+        if name == "backbone.positions":
+            tensors[name] = vit.positions_for(tensors["positions"], len(like)).T
         if name not in tensors or tensors[name].shape != shape:
-            raise InputError(f"{file} has no {name} of shape {list(shape)}. {_KNOWN}")
+            raise InputError(f"{source} has no {name} of shape {list(shape)}. {KNOWN}")
         if not np.isfinite(tensors[name]).all():
-            raise InputError(f"{file} has values in {name} that are not finite.")
+            raise InputError(f"{source} has values in {name} that are not finite.")
         unused.discard(name)
         return torchvision.to_ours(tensors[name])
 
-    untrained = encoder.build(architecture(config), training=False)
-    weights = jax.tree.map_with_path(take, {"params": untrained.params, "stats": untrained.stats})
+    weights = jax.tree.map_with_path(take, encoder.build(architecture(config), training=False)[1:3])
     if unused:
-        raise InputError(f"{file} has {min(unused)}, which a {config.model.name} lacks. {_KNOWN}")
+        raise InputError(f"{source} has {min(unused)}, which a {config.model.name} lacks. {KNOWN}")
     return weights

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from instdisc_jax.data import listing
+from instdisc_jax.data.decode import opaque
 from instdisc_jax.data.split import Dataset, Numbered, Split, Stored, file_stamp
 from instdisc_jax.errors import InputError
 
@@ -26,7 +28,7 @@ def stored(image: Any) -> Stored:
             f"An image must be a path or a uint8 array [H, W] or [H, W, 3], not {array.dtype} "
             f"{list(array.shape)}. Put a single image in a list."
         )
-    return pixels[..., :3]
+    return opaque(Image.fromarray(pixels)) if pixels.shape[2] == 4 else pixels
 
 
 def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:

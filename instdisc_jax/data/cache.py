@@ -21,13 +21,13 @@ def cached(split: Split, source: str, folder: str, short_side: int) -> Split:
     root = Path(folder).expanduser().resolve()
 
     def read(row: int) -> Stored:
-        key = ascii((source, split.ids[row], split.stamp(row), short_side))
+        key = ascii((source, split.ids[row], split.stamp(row), short_side, split.white_level))
         name = hashlib.sha256(key.encode()).hexdigest()
         path = root / name[:2] / name[2:32]  # With no suffix, it is never listed as a picture.
         if path.exists():
             return path.read_bytes()
         stored = split.read(row)
-        photo = Photo(stored)
+        photo = Photo(stored, split.white_level)
         if not isinstance(stored, bytes) or min(photo.height, photo.width) < 1.5 * short_side:
             return stored
         copy = cv2.imencode(".jpg", crops.shrunken(photo, short_side)[..., ::-1], _QUALITY)[1]

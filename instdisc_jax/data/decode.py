@@ -1,16 +1,20 @@
-"""From an image file's bytes to upright RGB pixels. Transparency is dropped."""
+"""From an image file's bytes to upright RGB pixels."""
 
 import importlib.util
 import io
+import logging
 import warnings
+from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
+from instdisc_jax.data import deep
 from instdisc_jax.data.split import Picture, Stored
 
 MAX_PIXELS = 250_000_000
+_REDUCED = {1: 0, 2: 16, 4: 32, 8: 64}  # OpenCV's IMREAD_REDUCED flags, by factor.
 
 HEIC = ("heic", "heif", "hif")
 READABLE = tuple("jpg jpeg jpe jfif png gif bmp webp avif tif tiff jp2 pbm pgm ppm pnm".split())
@@ -29,6 +33,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 cv2.setNumThreads(1)  # We run one image on each thread.
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # We name bad files ourselves.
+logging.getLogger("tifffile").disabled = True
 
 
 class Unreadable(OSError):
@@ -36,16 +41,22 @@ class Unreadable(OSError):
 
 
 class Photo:
-    """An image whose size is known from its header, before any pixel is decoded."""
+    """An image whose size is known from its header, before any pixel is decoded.
 
-    def __init__(self, stored: Stored):
-        self._stored = stored
+    The header chooses the one decoder: OpenCV for JPEG, where it is the fastest; those of `deep`
+    for TIFF and PNG of more than 8 bits, which Pillow would refuse or cut to 8; and else Pillow.
+    """
+
+    def __init__(self, stored: Stored, white_level: float = 0):
+        self.stored, self._white_level = stored, white_level
+        self.advice = ""  # After decoding: what to tell the user of the white level.
+        self._decoded: tuple[int, Picture] | None = None
         if not isinstance(stored, bytes):
             self.height, self.width = stored.shape[:2]
             return
         too_large = f"it is above the limit of {MAX_PIXELS // 10**6} megapixels"
         try:
-            self._header = Image.open(io.BytesIO(stored))
+            self._header: Any = deep.header(stored) or Image.open(io.BytesIO(stored))
         except Image.DecompressionBombError as error:
             raise Unreadable(too_large) from error
         except Exception as error:  # Pillow's plugins raise all kinds.
@@ -54,19 +65,48 @@ class Photo:
         if self.width * self.height > MAX_PIXELS:
             raise Unreadable(too_large)
 
+    @property
+    def lossless(self) -> bool:
+        """As far as its format tells."""
+        if not isinstance(self.stored, bytes) or isinstance(self._header, deep.Header):
+            return True
+        kind, packing = self._header.format, str(self._header.info.get("compression"))
+        if kind == "WEBP":
+            return b"VP8L" in self.stored[:64]
+        plain = kind in ("PNG", "BMP", "PPM", "TIFF") and "jpeg" not in packing
+        return plain and self._header.mode not in ("P", "1")
+
     def pixels(self, shrink: float = 1) -> Picture:
         """Decodes at full size, or up to `shrink` times smaller where that is quicker."""
-        if not isinstance(self._stored, bytes):
-            return self._stored
-        flags = cv2.IMREAD_COLOR_RGB
-        if shrink >= 2 and self._header.format in ("JPEG", "MPO"):
-            flags |= 64 if shrink >= 8 else 32 if shrink >= 4 else 16  # IMREAD_REDUCED_*
-        try:
-            if self._header.format == "HEIF":
-                return np.asarray(self._header.convert("RGB"))
-            picture = cv2.imdecode(np.frombuffer(self._stored, np.uint8), flags)
-        except Exception as error:
-            raise Unreadable("it is damaged") from error
-        if picture is None:
-            raise Unreadable("it is damaged or cut short")
-        return picture
+        if not isinstance(self.stored, bytes):
+            return self.stored
+        jpeg = self._header.format in ("JPEG", "MPO")
+        step = max(n for n in _REDUCED if n == 1 or jpeg and n <= shrink)
+        if self._decoded is None or self._decoded[0] > step:
+            flags, content = cv2.IMREAD_COLOR_RGB | _REDUCED[step], np.frombuffer(self.stored, "u1")
+            try:
+                picture = cv2.imdecode(content, flags) if jpeg else self._other()
+            except Exception as error:
+                raise Unreadable("it is damaged or cut short") from error
+            if picture is None:
+                raise Unreadable("it is damaged or cut short")
+            self._decoded = step, picture
+        return self._decoded[1]
+
+    def _other(self) -> Picture:
+        image = self._header
+        if isinstance(image, deep.Header):
+            image, self.advice = deep.to_8_bits(image.decode(), self._white_level)
+        elif image.mode.startswith(("I", "F")):  # Deep PNM and JPEG 2000; `convert` would clip.
+            white = 1 if image.mode == "F" else 65535
+            samples = deep.Samples(np.asarray(image)[..., None], "L", white)
+            image, self.advice = deep.to_8_bits(samples, self._white_level)
+        return opaque(ImageOps.exif_transpose(image))
+
+
+def opaque(image: Image.Image) -> Picture:
+    """What is transparent lies on a grey against which both black and white drawings show."""
+    if image.has_transparency_data:
+        ground = Image.new("RGBA", image.size, (128, 128, 128, 255))
+        image = Image.alpha_composite(ground, image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))

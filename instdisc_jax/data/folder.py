@@ -19,12 +19,12 @@ _PACKED = (".parquet", ".tar")
 
 def open_folder(path: str) -> Dataset:
     root = Path(path).expanduser().resolve()
-    tops = _split_folders(root)
+    tops, unlisted = _split_folders(root), dict[str, str]()
     if tops:
-        found = {name: _walk(root, top + "/") for name, top in tops.items()}
-        found["other"] = _walk(root, "", skip=tuple(tops.values()))
+        found = {name: _walk(root, top + "/", unlisted) for name, top in tops.items()}
+        found["other"] = _walk(root, "", unlisted, skip=tuple(tops.values()))
     else:
-        found = {"train": _walk(root, "")}
+        found = {"train": _walk(root, "", unlisted)}
     foreign = [name for _, names in found.values() for name in names]
     listed = {name: ids for name, (ids, _) in found.items() if ids}
     packed = [name for name in foreign if name.lower().endswith(_PACKED)]
@@ -50,7 +50,9 @@ def open_folder(path: str) -> Dataset:
         name: _split(root, ids, depth, {} if name == "other" else numbers, unreadable)
         for name, ids in listed.items()
     }
-    return Dataset(str(root), splits, names, root)
+    for name in (name for _, others in found.values() for name in others):
+        unlisted[name] = f"{name.rpartition('.')[2].upper()} files are not read as pictures"
+    return Dataset(str(root), splits, names, root, unlisted)
 
 
 def _split_folders(root: Path) -> dict[str, str]:
@@ -68,7 +70,9 @@ def _split_folders(root: Path) -> dict[str, str]:
     return {name: found[0] for name, found in matches.items()}
 
 
-def _walk(root: Path, top: str, skip: tuple[str, ...] = ()) -> tuple[list[str], list[str]]:
+def _walk(
+    root: Path, top: str, unlisted: dict[str, str], skip: tuple[str, ...] = ()
+) -> tuple[list[str], list[str]]:
     """Sorted paths of the pictures below root/top: those we can read, and those we cannot.
 
     A folder counts once however many links lead to it, under its real path if that is inside.
@@ -89,6 +93,7 @@ def _walk(root: Path, top: str, skip: tuple[str, ...] = ()) -> tuple[list[str], 
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
             log.warning("Skipping the folder %s: %s.", root / prefix, error.strerror)
+            unlisted[prefix] = str(error.strerror)
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _LITTER:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
@@ -15,16 +16,20 @@ from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
 
+log = logging.getLogger(__name__)
+
 _PIECE = 32  # Images that a thread takes at a time, at most.
 
 # From a photo and its place in the batch.
 Prepare = Callable[[Photo, int], UInt8[np.ndarray, "..."] | list[UInt8[np.ndarray, "..."]]]
+Make = Callable[[Photo], UInt8[np.ndarray, "..."]]
 
 
 class Loaded(NamedTuple):
     pixels: UInt8[np.ndarray, "n ..."]  # Zero where not valid.
     valid: Bool[np.ndarray, "n"]
     failures: dict[int, str]  # Reasons, by row.
+    advice: list[str]
 
 
 def reason(error: OSError) -> str:
@@ -35,12 +40,14 @@ def _load(
     split: Split, rows: Sequence[int], prepare: Prepare, shape: tuple[int, ...], first: int = 0
 ) -> Loaded:
     """Rows past the end are padding."""
-    loaded = Loaded(np.zeros((len(rows), *shape), np.uint8), np.zeros(len(rows), bool), {})
+    loaded = Loaded(np.zeros((len(rows), *shape), np.uint8), np.zeros(len(rows), bool), {}, [])
     for place, row in enumerate(rows):
         try:
             if row < len(split):
-                loaded.pixels[place] = prepare(Photo(split.read(row)), first + place)
-                loaded.valid[place] = True
+                photo = Photo(split.read(row), split.white_level)
+                loaded.pixels[place], loaded.valid[place] = prepare(photo, first + place), True
+                if photo.advice:
+                    loaded.advice.append(f"{split.ids[row]} {photo.advice}.")
         except OSError as error:
             loaded.failures[row] = reason(error)
     return loaded
@@ -60,30 +67,39 @@ def batches(
     threads, processes = using.sized(len(numbers) * shape[0])
     fitting = workers.BUFFER_BYTES // workers.most_held(threads, processes) // math.prod(shape[1:])
     size = max(min(_PIECE, fitting), 1)
-    each = -(-shape[0] // size)
+    cuts = -(-shape[0] // size)
 
     def piece(count: int) -> Loaded:
-        (rows, prepare), first = plan(numbers[count // each]), count % each * size
+        (rows, prepare), first = plan(numbers[count // cuts]), count % cuts * size
         return _load(split, rows[first : first + size], prepare, shape[1:], first)
 
-    pieces = workers.results(piece, each * len(numbers), threads, processes)
+    pieces = workers.results(piece, cuts * len(numbers), threads, processes)
+    advice: list[str] = []
     with contextlib.closing(pieces):
-        while parts := list(itertools.islice(pieces, each)):
+        while parts := list(itertools.islice(pieces, cuts)):
             failures = {row: why for part in parts for row, why in part.failures.items()}
             split.note(failures)
+            if not advice and (advice := [text for part in parts for text in part.advice]):
+                log.warning("%s", advice[0])
             pixels, valid = (np.concatenate([part[i] for part in parts]) for i in (0, 1))
-            yield Loaded(pixels, valid, failures)
+            yield Loaded(pixels, valid, failures, advice)
+
+
+def each(
+    split: Split, rows: Sequence[int], shape: tuple[int, ...], using: Workers, make: Make
+) -> Generator[Loaded, None, None]:
+    """What `make` gives for each of `rows`, in batches of `shape`. The last may be shorter."""
+
+    def plan(start: int) -> tuple[Sequence[int], Prepare]:
+        return rows[start : start + shape[0]], lambda photo, _: make(photo)
+
+    return batches(split, plan, range(0, len(rows), shape[0]), shape, using)
 
 
 def centres(
-    split: Split, rows: Sequence[int], shape: tuple[int, ...], using: Workers, share: float = 1.0
+    split: Split, rows: Sequence[int], shape: tuple[int, ...], using: Workers
 ) -> Generator[Loaded, None, None]:
-    """The central squares of `rows`, in batches of `shape`. The last may be shorter."""
-
-    def plan(start: int) -> tuple[Sequence[int], Prepare]:
-        return rows[start : start + shape[0]], lambda x, _: crops.centre(x, shape[-2], share)
-
-    return batches(split, plan, range(0, len(rows), shape[0]), shape, using)
+    return each(split, rows, shape, using, lambda photo: crops.centre(photo, shape[-2]))
 
 
 def most_failed(split: Split, failures: dict[int, str], tried: int) -> str:

@@ -48,6 +48,7 @@ class Split:
     label: Callable[[int], int] = lambda _: -1  # -1 for none.
     stamp: Callable[[int], str] = lambda _: ""  # Changes when the image does.
     unreadable: dict[str, str] = dataclasses.field(default_factory=dict)  # Reasons, by id.
+    white_level: float = 0  # As the config's.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -85,6 +86,9 @@ class Split:
                 self.unreadable[self.ids[row]] = reason
                 log.warning("Skipping %s: %s.", self.ids[row], reason)
 
+    def with_white(self, level: float) -> "Split":
+        return dataclasses.replace(self, white_level=level)
+
     def subset(self, rows: Sequence[int] | Int[np.ndarray, "n"]) -> "Split":
         return self.view([self.ids[row] for row in rows], [int(row) for row in rows])
 
@@ -105,7 +109,7 @@ class Split:
         def stamp(row: int) -> str:
             return self.stamp(rows[row]) if rows[row] >= 0 else ""
 
-        return Split(ids, read, label, stamp, self.unreadable)
+        return Split(ids, read, label, stamp, self.unreadable, self.white_level)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +118,7 @@ class Dataset:
     splits: dict[str, Split]  # There is always "train". All share one `unreadable`.
     classes: list[str]  # Label i means classes[i] in every split.
     folder: Path | None = None  # Where ids are paths of files: what they are relative to.
+    unlisted: dict[str, str] = dataclasses.field(default_factory=dict)  # Why files have no id.
 
     @property
     def train(self) -> Split:

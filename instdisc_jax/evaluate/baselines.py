@@ -35,12 +35,13 @@ def compare(run: Run, dataset: Dataset) -> str:
     labels = [labelled.all_labels(split) for split in splits]
     labelled.review(dataset, labels[0], labels[1], dataset.train)
     (k, words), temperature = labelled.usable_k(config.eval.k, labels[0]), config.eval.temperature
+    data = config.data
     untrained = Embedder.of(config, devices.replicate(recipe.untrained(config)))
     rows = {}
     for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
         train, test = (labelled.examples(embedder, split) for split in splits)
         rows[f"{name}, {words}"] = accuracies(train, test, (k,), temperature)[k]
-    train, test = (pixels(split, config.data.image_size) for split in splits)
+    train, test = (pixels(x.with_white(data.white_level), data.image_size) for x in splits)
     ks = {k, *(labelled.usable_k(x, train.labels)[0] for x in KS)}
     by_k = accuracies(train, test, tuple(sorted(ks)), temperature)
     best = max(by_k, key=by_k.__getitem__)

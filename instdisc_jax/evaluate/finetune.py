@@ -25,7 +25,7 @@ def classify(
     notes = labelled.review(dataset, labels, labelled.all_labels(test), dataset.train)
     chosen = labelled.balanced(labels, fraction, seed)
     classes, labels = labelled.renumbered(np.where(chosen, labels, -1))
-    bare = dataclasses.replace(run.architecture, head="none", seed=seed)
+    bare = dataclasses.replace(run.architecture, head="none", frozen=False, seed=seed)
     untrained = encoder.build(bare, training=True)
 
     def forward(

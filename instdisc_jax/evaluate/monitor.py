@@ -30,6 +30,13 @@ def _look(
     return sample, neighbors.search(bank.shard, tags, sample, _NEAREST + 1)[1]
 
 
+def dimensions(points: Float[np.ndarray, "n D"]) -> float:
+    """The participation ratio: the number of directions, if all that are used were used equally."""
+    centred = (points - points.mean(0)).astype(np.float64)
+    gram = centred.T @ centred
+    return float(gram.trace() ** 2 / max(np.square(gram).sum(), 1e-12))
+
+
 class Monitor:
     def __init__(self, config: ConfigDict, dataset: Dataset, trained_on: Split):
         self._config, self._dataset, self._split = config, dataset, trained_on
@@ -53,10 +60,7 @@ class Monitor:
         shares = [devices.take_share(x.astype(np.int32), -1) for x in (np.arange(count), rows)]
         found = self._look(state["bank"], *devices.split(shares))
         sample, nearest = (x[: len(rows)] for x in devices.first(found))
-        # The participation ratio: the number of directions, if all that are used were used equally.
-        centred = (sample - sample.mean(0)).astype(np.float64)
-        gram = centred @ centred.T
-        metrics = {"bank_dimensions": float(gram.trace() ** 2 / max(np.square(gram).sum(), 1e-12))}
+        metrics = {"bank_dimensions": dimensions(sample)}
         text = f"The bank's rows are {similarity:.2f} like fresh embeddings, and spread over "
         text += f"{metrics['bank_dimensions']:.0f} of {sample.shape[1]} dimensions."
         if known:

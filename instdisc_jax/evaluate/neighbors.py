@@ -7,17 +7,19 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from instdisc_jax import devices
 from instdisc_jax.method import axis, normalize
 from instdisc_jax.method.arithmetic import dot, unpack
 
+NEIGHBORS = 10  # What is shown of each picture. With one number there is one program to compile.
 _QUERIES = 512  # At a time,
 _ROWS = 2048  # against so many rows: these scores stay in a CPU's cache.
 _MOST_SCORES = 2**25  # Kept at a time.
 
 Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]  # Similarities, highest first, and tags.
+Nearest = tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]  # Those on the host.
 
 
 def _scores(
@@ -100,10 +102,29 @@ def _searcher(k: int) -> Callable[..., Found]:
 
 
 def nearest(
-    gallery: Float[np.ndarray, "N D"], queries: Float[np.ndarray, "Q D"], k: int
-) -> tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]:
-    """Similarities and rows of each query's k nearest, or of all N if there are fewer."""
-    k, rows = min(k, len(gallery)), np.arange(len(gallery), dtype=np.int32)
+    gallery: Float[np.ndarray, "N D"],
+    queries: Float[np.ndarray, "Q D"],
+    k: int,
+    among: Bool[np.ndarray, "N"] | bool = True,
+) -> Nearest:
+    """Similarities and rows of each query's k nearest, or of all N if there are fewer.
+
+    Rows that are not `among` those wanted come last, as -1.
+    """
+    k, rows = min(k, len(gallery)), np.where(among, np.arange(len(gallery), dtype=np.int32), -1)
     shards, tags = devices.split((devices.take_share(gallery), devices.take_share(rows, -1)))
     similarity, found = zip(*in_blocks(_searcher(k), shards, tags, queries, k), strict=True)
     return np.concatenate(similarity), np.concatenate(found)
+
+
+def others(
+    points: Float[np.ndarray, "N D"],
+    rows: Int[np.ndarray, "Q"],
+    k: int,
+    among: Bool[np.ndarray, "N"] | bool = True,
+) -> Nearest:
+    """The k nearest to each of these rows, but for itself."""
+    full = np.resize(rows, max(len(rows), min(len(points), _QUERIES)))  # One shape to compile.
+    similarity, found = (x[: len(rows)] for x in nearest(points, points[full], k + 1, among))
+    kept = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(similarity, kept, 1), np.take_along_axis(found, kept, 1)

@@ -1,1 +1,1 @@
-"""Search, duplicates and the report."""
+"""Using a run on pictures: search, duplicates, labelling, tables and the report."""

@@ -1,92 +1,184 @@
-"""Groups of near-copies. The embeddings propose pairs, and the pixels confirm them.
+"""Groups of copies, each of a picture to keep and others that were all confirmed against it."""
 
-No threshold on the embeddings alone suits every encoder and every collection: to some, two cats
-are closer than a photo and its recompressed copy.
-"""
-
+import functools
+import logging
+import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
-from jaxtyping import Float, Int, UInt8
-from scipy.sparse import coo_array, csgraph
+from scipy.cluster.hierarchy import DisjointSet
+from tqdm import tqdm
 
 from instdisc_jax.data.workers import cores
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate.neighbors import nearest
+from instdisc_jax.explore import matching
 from instdisc_jax.explore.gallery import Gallery
+from instdisc_jax.explore.proposals import Proposals
+
+log = logging.getLogger(__name__)
 
 THRESHOLD = 0.9
-_SUSPECT = 50  # A larger group is more often a chain of look-alikes than copies of one picture.
-_CANDIDATES = 10  # For each picture. Larger groups join up through their members.
-_ALIGNMENT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 1e-3)
-_LEAST_OVERLAP = 0.5
-_PAIRS = 4096  # In a thread's turn.
-
-Sketch = UInt8[np.ndarray, "S S"]
+COLUMNS = ("group", "action", "id", "kind", "width", "height", "bytes", "path")
+LINK = "the same file"
+_OPEN = 256  # Pictures kept decoded.
+_BATCH = 1024  # Pairs handed to the threads at a time.
 
 
-def _detail(x: Float[np.ndarray, "S S"]) -> Float[np.ndarray, "S S"]:
-    """Without the broad layout, which unrelated pictures often share."""
-    return cv2.GaussianBlur(x, (0, 0), 0.7) - cv2.GaussianBlur(x, (0, 0), 2.0)
+class Member(NamedTuple):
+    gallery: Gallery
+    row: int
+    kind: str = ""  # Of copy; none for the first of a group.
+
+    @property
+    def id(self) -> str:
+        return self.gallery.ids[self.row]
 
 
-def likeness(first: Sketch, second: Sketch) -> float:
-    """The correlation of two pictures' detail, once one is moved and scaled onto the other."""
-    if np.array_equal(first, second):  # Blank pictures too, which have no correlation.
-        return 1.0
-    a, b = first.astype(np.float32), second.astype(np.float32)
-    try:
-        start = np.eye(2, 3, dtype=np.float32)
-        _, warp = cv2.findTransformECC(
-            a, b, start, cv2.MOTION_AFFINE, _ALIGNMENT, np.ones_like(second), 3
-        )
-    except cv2.error:  # The alignment found nothing in common.
-        return 0.0
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    moved = cv2.warpAffine(b, warp, a.shape, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    inside = cv2.warpAffine(np.ones_like(b), warp, a.shape, flags=flags) > 0.99
-    if inside.mean() < _LEAST_OVERLAP:
-        return 0.0
-    x, y = _detail(a)[inside], _detail(np.where(inside, moved, a))[inside]
-    return float(x @ y / np.sqrt((x @ x) * (y @ y) + 1e-6))
+Group = list[Member]
 
 
-def candidates(embeddings: Float[np.ndarray, "N D"]) -> Int[np.ndarray, "pairs 2"]:
-    _, rows = nearest(embeddings, embeddings, _CANDIDATES + 1)
-    pairs = np.sort(np.c_[np.arange(len(rows)).repeat(rows.shape[1]), rows.ravel()], axis=1)
-    return np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0)
-
-
-def check_threshold(threshold: float) -> None:
-    if not 0 < threshold <= 1:
+def checked(threshold: float | None) -> float:
+    if threshold is not None and not 0 < threshold <= 1:
         raise InputError(f"--threshold={threshold} must be above 0 and at most 1.")
+    return threshold or THRESHOLD
 
 
-def caution(found: list[list[int]]) -> str:
-    """What to tell the user about these groups, if anything."""
-    if not found or len(found[0]) <= _SUSPECT:
-        return ""
-    return (
-        f"The largest group has {len(found[0]):,} pictures. Similar objects on a plain background "
-        "can pass for copies; if these are not, try instdisc duplicates --threshold=0.99."
-    )
+def table(groups: list[Group]) -> list[list[Any]]:
+    """A row of `COLUMNS` for each picture."""
+    return [
+        [
+            *(number, "keep" if kind in ("", LINK) else "remove", gallery.ids[row], kind),
+            *gallery.notes["size"][row].tolist(),
+            *(int(gallery.notes["bytes"][row]), gallery.path(row)),
+        ]
+        for number, group in enumerate(groups, 1)
+        for gallery, row, kind in group
+    ]
 
 
-def groups(gallery: Gallery, threshold: float = THRESHOLD) -> list[list[int]]:
-    """Rows joined by chains of pairs whose likeness reaches the threshold; largest group first."""
-    sketches, pairs = gallery.sketches, candidates(gallery.embeddings)
+class _Judge:
+    """Compares the pictures of one gallery or two, numbered through. It remembers its verdicts."""
 
-    def confirmed(some: Int[np.ndarray, "n 2"]) -> Int[np.ndarray, "m 2"]:
-        values = np.array([likeness(sketches[a], sketches[b]) for a, b in some.tolist()])
-        return some[values >= threshold]
+    def __init__(self, members: list[Member], threshold: float):
+        self.members, self._threshold = members, threshold
+        self.notes = np.array([x.gallery.notes[x.row] for x in members])
+        self.kinds: dict[tuple[int, int], str] = {}
+        self.merit = functools.cache(self._merit)
+        self._pixels = functools.lru_cache(_OPEN)(
+            lambda n: members[n].gallery.picture(members[n].row, matching.LONG_SIDE)
+        )
 
-    with ThreadPoolExecutor(cores()) as pool:
-        turns = np.array_split(pairs, len(pairs) // _PAIRS + 1)
-        links = np.concatenate(list(pool.map(confirmed, turns)))
-    graph = coo_array((np.ones(len(links)), links.T), shape=(len(sketches),) * 2)
-    _, component = csgraph.connected_components(graph, directed=False)
-    members: dict[int, list[int]] = {}
-    for row in np.unique(links).tolist():
-        members.setdefault(component[row], []).append(row)
-    return sorted(members.values(), key=len, reverse=True)
+    def _kind(self, pair: tuple[int, int]) -> str:
+        first, second = (
+            matching.Side(self.notes[n], functools.partial(self._pixels, n)) for n in pair
+        )
+        try:
+            return matching.kind_of_copy(first, second, self._threshold)
+        except OSError:  # One has just gone, so the other is all that there is.
+            return ""
+
+    def copies(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        pairs = sorted(pairs)
+        new = [pair for pair in pairs if pair not in self.kinds]
+        bar = tqdm(desc="Comparing", total=len(new), delay=2, leave=False, disable=None)
+        with ThreadPoolExecutor(cores()) as pool, bar:
+            for start in range(0, len(new), _BATCH):
+                some = new[start : start + _BATCH]
+                self.kinds.update(zip(some, pool.map(self._kind, some), strict=True))
+                bar.update(len(some))
+        return [pair for pair in pairs if self.kinds[pair]]
+
+    def _merit(self, n: int) -> tuple[int, bool, int, int]:
+        """Most pixels, then least loss; of equals, the shortest name, which is rarely the copy."""
+        notes = self.notes[n]
+        pixels = int(notes["size"].prod(dtype=np.int64))
+        return pixels, bool(notes["lossless"]), int(notes["bytes"]), -len(self.members[n].id)
+
+    def is_framed(self, n: int, other: int) -> bool:
+        """Its extra pixels are only bars."""
+        box = self.notes["box"][[n, other]]
+        shares = (box[:, 2:] - box[:, :2]).prod(1)
+        content = shares * [self.merit(x)[0] for x in (n, other)]
+        barred = matching.TRIMMED in self.kinds[n, other] and shares[0] < 0.95 * shares[1]
+        return barred and content[0] < 1.1 * content[1]
+
+
+def _heaps(judge: _Judge) -> list[list[int]]:
+    """Pictures joined by any chain of copies. Once joined, one of them searches for them all."""
+    count, embeddings = len(judge.members), [x.gallery.embeddings[x.row] for x in judge.members]
+    joined, propose = DisjointSet(range(count)), Proposals(np.array(embeddings), judge.notes)
+    _, firsts, twins = np.unique(judge.notes["digest"], return_index=True, return_inverse=True)
+    pairs, asking = list(enumerate(firsts[twins].tolist())), np.arange(count)
+    while len(asking):
+        for pair in pairs:
+            joined.merge(*pair)
+        best = {joined[min(x)]: max(sorted(x), key=judge.merit) for x in joined.subsets()}
+        leaders = [best[joined[n]] for n in asking.tolist()]
+        wanted, among = (np.isin(np.arange(count), x) for x in (leaders, list(best.values())))
+        proposed = propose(wanted, among)
+        pairs = judge.copies(
+            (a, b) if judge.merit(a) >= judge.merit(b) else (b, a) for a, b in proposed
+        )
+        asking = np.unique(pairs)
+    return [sorted(x) for x in joined.subsets() if len(x) > 1]
+
+
+def _groups(judge: _Judge, heaps: list[list[int]], keepable: int) -> list[Group]:
+    """Each heap's best takes its own copies, and the rest form a heap again.
+
+    With `keepable`, only the pictures numbered below it are kept, and only the others are copies.
+    """
+    found = []
+    heaps = [sorted(heap, key=judge.merit, reverse=True) for heap in heaps]
+    heaps = [sorted(heap, key=lambda n: n >= keepable) for heap in heaps]
+    tried = set[int]()
+    while heaps := [x for x in heaps if len(x) > 1 and (not keepable or x[0] < keepable)]:
+        judge.copies((heap[0], n) for heap in heaps for n in heap[1:] if n >= keepable)
+        for heap in heaps:
+            first = heap.pop(0)
+            own = [n for n in heap if judge.kinds.get((first, n))]
+            if not keepable and first not in tried and any(judge.is_framed(first, n) for n in own):
+                tried.add(first)
+                heap.append(first)
+            elif own:
+                copies = (judge.members[n]._replace(kind=judge.kinds[first, n]) for n in own)
+                found.append([judge.members[first], *copies])
+                heap[:] = [n for n in heap if not judge.kinds.get((first, n))]
+    return sorted(found, key=lambda group: (-len(group), group[0].id))
+
+
+def _file(member: Member) -> tuple[int, int] | str:
+    """What all links to one file share."""
+    path = member.gallery.path(member.row)
+    status = os.stat(path) if os.path.exists(path) else None
+    return (status.st_dev, status.st_ino) if status and status.st_ino else path or member.id
+
+
+def _files(gallery: Gallery) -> dict[tuple[int, int] | str, Member]:
+    """Each file once, by its own name rather than a link's."""
+    members = [Member(gallery, row) for row in range(len(gallery.ids))]
+    ordered = sorted(members, key=lambda x: os.path.islink(gallery.path(x.row)))
+    return {_file(member): member for member in reversed(ordered)}
+
+
+def groups(
+    gallery: Gallery, threshold: float = THRESHOLD, against: Gallery | None = None
+) -> list[Group]:
+    """Largest first. With `against`, a picture of the gallery and then its copies in that."""
+    if gallery.pictures is None:
+        log.warning("Without the pictures, only small grey sketches are compared: look first.")
+    own, other, linked = _files(gallery), _files(against) if against else {}, []
+    for key in own.keys() & other.keys():
+        paths = {os.path.abspath(x.gallery.path(x.row)) for x in (own[key], other[key])}
+        if isinstance(key, tuple) and len(paths) == 1:  # One set lies inside the other.
+            del own[key]
+        elif isinstance(key, tuple):
+            linked.append([own[key], other.pop(key)._replace(kind=LINK)])
+    if not own:
+        raise InputError("--against holds every picture of the gallery; give a different set.")
+    members = [x for files in (own, other) for x in sorted(files.values(), key=lambda x: x.row)]
+    judge = _Judge(members, threshold)
+    found = _groups(judge, _heaps(judge), len(own) if against else 0)
+    return found + sorted(linked, key=lambda group: group[0].id)

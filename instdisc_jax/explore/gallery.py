@@ -1,5 +1,6 @@
-"""Clean embeddings of a source's images. Those of a run's own images are kept in the run."""
+"""Clean embeddings of a source's whole pictures. The run keeps those of each source."""
 
+import hashlib
 import io
 import logging
 import os
@@ -7,21 +8,21 @@ import zipfile
 import zlib
 from typing import NamedTuple
 
-import cv2
 import jax
 import numpy as np
+from etils import epath
 from jaxtyping import Float, Int, UInt8
 
-from instdisc_jax.data import loading
-from instdisc_jax.data.sources import MAX_IMAGES, open_source
-from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.data import crops, loading
+from instdisc_jax.data.decode import Photo
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
+from instdisc_jax.explore import sketches
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
-
-SKETCH = 24
 
 
 class Gallery(NamedTuple):
@@ -29,18 +30,32 @@ class Gallery(NamedTuple):
 
     ids: list[str]
     embeddings: Float[np.ndarray, "n D"]
-    sketches: UInt8[np.ndarray, "n 24 24"]  # Tiny grey copies, by which duplicates are confirmed.
+    notes: np.ndarray  # [n] of `sketches.NOTES`.
     stamps: list[str]
-    pictures: Split | None = None  # The same rows; None if the source is gone.
-    left_out: int = 0  # By sampling.
+    pictures: Split | None = None  # The same rows. None if the source is gone,
+    dataset: Dataset | None = None  # as is this.
+
+    def path(self, row: int) -> str:
+        """Empty for a picture that is no file of its own."""
+        folder = self.dataset and self.dataset.folder
+        return os.path.join(folder, self.ids[row]) if folder else ""
+
+    def labels(self) -> Int[np.ndarray, "n"]:
+        return self.pictures.labels() if self.pictures else np.full(len(self.ids), -1)
+
+    def picture(self, row: int, long_side: int) -> Picture:
+        """Where the source is gone, the sketch stands in."""
+        if self.pictures is None:
+            return self.notes["sketches"][row, sketches.WHOLE, ..., None]
+        return crops.fitted(Photo(self.pictures.read(row), self.pictures.white_level), long_side)
 
 
 def sample(count: int, most: int) -> Int[np.ndarray, "n"]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def of(run: Run, source: str | None = None, most: int = MAX_IMAGES) -> Gallery:
-    """The images of `source`, or the run's own; a random `most` of them if there are more."""
+def of(run: Run, source: str | None = None) -> Gallery:
+    """The images of `source`, or the run's own."""
     own = run.config.data.source
     if source is None and not own:
         raise InputError(f"{run.path} holds imported weights and no images; give --gallery=FOLDER.")
@@ -49,34 +64,20 @@ def of(run: Run, source: str | None = None, most: int = MAX_IMAGES) -> Gallery:
     except InputError as error:  # An unmounted disk leaves no folder, or an empty one.
         if source is not None or not os.path.isabs(own):
             raise
-        return _stored_only(run, most, error)
-    split, is_own = dataset.whole(), dataset.source == own
-    if is_own and len(split) <= most:
-        return refresh(run, dataset)
-    part = split.subset(sample(len(split), most))
-    return _embed(run, part, _read(run) if is_own else None)._replace(
-        left_out=len(split) - len(part)
-    )
-
-
-def _stored_only(run: Run, most: int, why: InputError) -> Gallery:
-    stored, own = _read(run), run.config.data.source
-    if stored is None:
-        raise InputError(
-            f"{run.path / 'embeddings.npz'} has no embeddings for step {run.step}, and the "
-            f"pictures are gone: {why} Name them with --gallery."
-        )
-    log.info("The pictures of %s are gone; using the embeddings stored in the run.", own)
-    rows = sample(len(stored.ids), most)
-    ids, stamps = ([texts[row] for row in rows] for texts in (stored.ids, stored.stamps))
-    left_out = len(stored.ids) - len(rows)
-    return Gallery(ids, stored.embeddings[rows], stored.sketches[rows], stamps, None, left_out)
+        if not (stored := _read(run, own)):
+            raise InputError(
+                f"{_file(run, own)} has no embeddings for step {run.step}, and the pictures are "
+                f"gone: {error} Name them with --gallery."
+            ) from error
+        log.info("The pictures of %s are gone; using the embeddings stored in the run.", own)
+        return stored
+    return refresh(run, dataset)
 
 
 def refresh(run: Run, dataset: Dataset) -> Gallery:
-    """Embeds the run's new and changed images, or all if the weights have changed."""
-    stored = _read(run)
-    gallery = _embed(run, dataset.whole(), stored)
+    """Embeds new and changed images, or all if the weights have changed."""
+    stored = _read(run, dataset.source)
+    gallery = _embed(run, dataset, stored)
     changed = stored is None or (gallery.ids, gallery.stamps) != (stored.ids, stored.stamps)
     if changed and [run.step] == checkpoint.steps(run.path)[-1:]:  # An older step's are not kept.
         file = io.BytesIO()
@@ -85,10 +86,16 @@ def refresh(run: Run, dataset: Dataset) -> Gallery:
         arrays |= {name: _pack(arrays[name]) for name in ("ids", "stamps")}
         np.savez(file, weights=_checksum(run), **arrays)
         try:
-            layout.write_whole(run.path / "embeddings.npz", file.getvalue())
+            layout.write_whole(_file(run, dataset.source), file.getvalue())
         except OSError as error:  # A read-only run still searches.
             log.warning("Cannot store the embeddings in %s: %s.", run.path, loading.reason(error))
     return gallery
+
+
+def _file(run: Run, source: str) -> epath.Path:
+    name = hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
+    own = source == run.config.data.source
+    return run.path / ("embeddings.npz" if own else f"galleries/{name}.npz")
 
 
 def _pack(texts: list[str]) -> UInt8[np.ndarray, "bytes"]:
@@ -100,46 +107,47 @@ def _unpack(packed: UInt8[np.ndarray, "bytes"]) -> list[str]:
 
 
 def _checksum(run: Run) -> int:
-    checksum = 0
+    checksum = int(run.config.data.white_level * 256) % 2**32
     for leaf in jax.tree.leaves((run.params, run.stats)):
         checksum = zlib.crc32(leaf.tobytes(), checksum)
     return checksum
 
 
-def _read(run: Run) -> Gallery | None:
+def _read(run: Run, source: str) -> Gallery | None:
     try:
-        with np.load(io.BytesIO((run.path / "embeddings.npz").read_bytes())) as x:
+        with np.load(io.BytesIO(_file(run, source).read_bytes())) as x:
             if x["weights"] != _checksum(run):
                 return None
-            return Gallery(_unpack(x["ids"]), x["embeddings"], x["sketches"], _unpack(x["stamps"]))
+            ids = _unpack(x["ids"])
+            if "notes" in x:
+                return Gallery(ids, x["embeddings"], x["notes"], _unpack(x["stamps"]))
+            # Of central squares, so they serve only while the pictures are gone.
+            notes = sketches.of_format_1(x["sketches"])
+            return Gallery(ids, x["embeddings"], notes, ["stale"] * len(ids))
     except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):  # They can be made again.
         return None
 
 
-def _sketch(pixels: UInt8[np.ndarray, "S S 3"]) -> UInt8[np.ndarray, "24 24"]:
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, (SKETCH, SKETCH), interpolation=cv2.INTER_AREA)
-
-
-def _embed(run: Run, split: Split, stored: Gallery | None) -> Gallery:
+def _embed(run: Run, dataset: Dataset, stored: Gallery | None) -> Gallery:
+    split = dataset.whole().with_white(run.config.data.white_level)
     stamps = [split.stamp(row) for row in range(len(split))]
-    known, embeddings, sketches = {}, [], []
+    known, embeddings, notes = {}, [], []
     if stored:
         known = {key: row for row, key in enumerate(zip(stored.ids, stored.stamps, strict=True))}
-        embeddings, sketches = [stored.embeddings], [stored.sketches]
+        embeddings, notes = [stored.embeddings], [stored.notes]
     # Each image's place among the stored rows and those about to be appended.
     places = np.array([known.get(key, -1) for key in zip(split.ids, stamps, strict=True)])
     fresh = np.flatnonzero(places < 0)
     if len(fresh):
-        valid = []
-        for loaded, values in run.embedder().batches(split.subset(fresh)):
+        valid, noting = [], (sketches.notes, sketches.NOTES.itemsize)
+        for loaded, values in run.embedder(whole=True).batches(split.subset(fresh), *noting):
             embeddings.append(values)
-            sketches.append(np.stack([_sketch(pixels) for pixels in loaded.pixels]))
+            notes.append(loaded.pixels.view(sketches.NOTES)[:, 0])
             valid.append(loaded.valid)
         appended = len(known) + np.arange(len(fresh))
         places[fresh] = np.where(np.concatenate(valid)[: len(fresh)], appended, -1)
     loading.require_most(split, places >= 0)
     rows = np.flatnonzero(places >= 0)
     pictures, places = split.subset(rows), places[rows]
-    arrays = np.concatenate(embeddings)[places], np.concatenate(sketches)[places]
-    return Gallery(list(pictures.ids), *arrays, [stamps[row] for row in rows], pictures)
+    arrays = np.concatenate(embeddings)[places], np.concatenate(notes)[places]
+    return Gallery(list(pictures.ids), *arrays, [stamps[row] for row in rows], pictures, dataset)

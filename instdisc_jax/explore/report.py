@@ -1,24 +1,37 @@
-"""One self-contained HTML page about a run. Its data is JSON, which the page shows only as text."""
+"""Gathers what the report shows. `page/data.js` describes it from the other side."""
 
-import json
-import string
-from pathlib import Path
-from typing import Any
+import logging
+import shlex
+from typing import Any, NamedTuple
 
 import numpy as np
-from plotly.offline import get_plotlyjs
 
 from instdisc_jax.config import flatten
+from instdisc_jax.data import paths
 from instdisc_jax.evaluate import results
-from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.explore import duplicates, gallery, pictures
+from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
+from instdisc_jax.explore import (
+    duplicates,
+    evidence,
+    gallery,
+    oddities,
+    page,
+    projection,
+    spreadsheet,
+    thumbnails,
+    verdict,
+    views,
+)
+from instdisc_jax.explore.gallery import Gallery
 from instdisc_jax.runs import layout, metrics
 from instdisc_jax.runs.run import Run
 
-SEARCHED = 20_000  # Pictures searched for duplicates and outliers.
-MAPPED = 1_000
-_NEIGHBORS, _OUTLIERS, _GROUPS, _MEMBERS, _EXAMPLES, _VIEWS = 10, 20, 50, 12, 5, 7
-_POINTS = 2_000  # On a curve.
+log = logging.getLogger(__name__)
+
+MOST_PICTURES = 20_000
+MOST_BYTES = 56_000_000
+_VIEWED_PIXELS, _EXAMPLES, _VIEWS = 2**21, 5, 7
+_POINTS = 500  # On a curve.
 _CURVES = {
     "loss": "Loss",
     "bank_knn_top1": "kNN accuracy against the bank, %",
@@ -31,63 +44,143 @@ _CURVES = {
 }
 
 
-def render(run: Run, source: str | None = None) -> str:
-    folder = Path(__file__).parent
-    # With no "<" in it, no name can end the script element.
-    data = json.dumps(content(run, source)).replace("<", "\\u003c")
-    parts = {kind: (folder / f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js")}
-    return string.Template(parts.pop("html")).substitute(parts, data=data, plotly=get_plotlyjs())
+class Request(NamedTuple):
+    gallery: str | None = None
+    against: str | None = None
+    threshold: float = duplicates.THRESHOLD
+    flags: tuple[str, ...] = ()  # What else a command needs to open the run in the same way.
 
 
-def content(run: Run, source: str | None) -> dict[str, Any]:
-    found = gallery.of(run, source, most=SEARCHED)
-    count = len(found.ids)
-    mapped = gallery.sample(count, MAPPED).tolist()
-    groups = duplicates.groups(found)
-    similarity, _ = nearest(found.embeddings, found.embeddings, _NEIGHBORS + 1)
-    outliers = np.argsort(similarity.mean(1), kind="stable")[: min(_OUTLIERS, count // 5)].tolist()
-    examples = [mapped[n] for n in gallery.sample(len(mapped), _EXAMPLES)]
+def render(run: Run, request: Request) -> str:
+    log.info("Embedding the pictures.")
+    found = gallery.of(run, request.gallery)
+    other = None if request.against is None else gallery.of(run, request.against)
+    log.info("Looking for copies among %d.", len(found.ids))
+    groups = duplicates.groups(found, request.threshold, other)
+    log.info("Judging the embeddings, and drawing the map.")
+    data, shown = _content(run, request, found, groups)
+    log.info("Making thumbnails.")
+    each = max(MOST_BYTES - len(page.render(data, [])), MOST_BYTES / 4) / len(shown)
+    urls = thumbnails.of(found, [x.row for x in shown if x.gallery is found], each)
+    urls += thumbnails.of(other or found, [x.row for x in shown if x.gallery is not found], each)
+    return page.render(data, urls)
 
-    rows = sorted(
-        {*mapped, *outliers, *(r for group in groups[:_GROUPS] for r in group[:_MEMBERS])}
+
+def _content(
+    run: Run, request: Request, found: Gallery, groups: list[duplicates.Group]
+) -> tuple[dict[str, Any], list[duplicates.Member]]:
+    """Also gives the pictures that have thumbnails, which come first in the page's numbering."""
+    count, labels, records = len(found.ids), found.labels(), metrics.read(run.path)
+    members = [x for group in groups for x in group]
+    near = others(found.embeddings, np.arange(count), NEIGHBORS)
+    kept = ~np.isin(np.arange(count), [x.row for x in members if x.kind and x.gallery is found])
+    outliers, doubts = (
+        oddities.outliers(found.embeddings, near, kept),
+        oddities.doubts(near, labels),
     )
-    place = {row: number for number, row in enumerate(rows)}
-    similarity, nearby = nearest(found.embeddings[rows], found.embeddings[rows], _NEIGHBORS + 1)
+    judged, examples = _judged(run, found, np.flatnonzero(kept), records)
 
-    def neighbors(n: int) -> list[tuple[int, float]]:
-        pairs = zip(nearby[n].tolist(), similarity[n].tolist(), strict=True)
-        return [(other, round(value, 3)) for other, value in pairs if other != n][:_NEIGHBORS]
+    # Past the limit, those that the page's lists name come before a random sample.
+    named = [x for row, rows in outliers for x in (row, *rows)] + [x[0] for x in doubts + examples]
+    named += [x.row for x in members[: MOST_PICTURES // 2] if x.gallery is found]
+    order = dict.fromkeys(named + np.random.default_rng(0).permutation(count).tolist())
+    mapped = sorted(list(order)[:MOST_PICTURES])
+    shown = [duplicates.Member(found, row) for row in mapped]
+    shown += [x for x in members[: MOST_PICTURES // 2] if x.gallery is not found]
+    listed = [*shown, *members, *(duplicates.Member(found, x) for x in np.unique(near[1][mapped]))]
+    every = {(x.gallery is found, int(x.row)): x for x in listed}
+    place = {key: number for number, key in enumerate(every)}
 
-    cells, views = pictures.map_cells(found.embeddings[mapped]).tolist(), []
-    if found.pictures and run.num_instances:
-        views = pictures.views(run.config, found.pictures.subset(examples), _VIEWS)
-    unreadable = found.pictures.unreadable if found.pictures else layout.read_unreadable(run.path)
+    def ours(rows: Any) -> list[int]:
+        return [place[True, row] for row in rows]
+
+    table = iter(duplicates.table(groups))
+    source = found.dataset.source if found.dataset else run.config.data.source
     return {
         "title": run.path.name,
         "step": run.step,
-        "source": source or run.config.data.source,
-        "counts": {"total": count + found.left_out, "searched": count, "groups": len(groups)},
-        "caution": duplicates.caution(groups),
+        "source": source,
+        "total": count,
         "gone": found.pictures is None,
-        "pictures": [
-            {"id": found.ids[row], "url": url, "neighbors": neighbors(place[row])}
-            for row, url in zip(rows, pictures.thumbnails(found, rows), strict=True)
+        "commands": _commands(run, request, source),
+        "verdict": judged,
+        "classes": found.dataset.classes if found.dataset else [],
+        "ids": [x.id for x in every.values()],
+        "paths": [x.gallery.path(x.row) for x in every.values()],
+        "facts": [
+            [*x.gallery.notes["size"][x.row].tolist(), int(x.gallery.notes["bytes"][x.row])]
+            for x in every.values()
         ],
-        "map": [[place[row], *cell] for row, cell in zip(mapped, cells, strict=True)],
+        "labels": [int(labels[row]) if own else -1 for own, row in every],
+        "cells": _cells(found, mapped, near),
+        "neighbors": [ours(rows) for rows in near[1][mapped].tolist()],
+        "similarities": np.rint(1000 * near[0][mapped]).astype(int).tolist(),
+        "columns": list(map(spreadsheet.cell, duplicates.COLUMNS)),
         "groups": [
-            {"size": len(group), "members": [place[row] for row in group[:_MEMBERS]]}
-            for group in groups[:_GROUPS]
+            [
+                {
+                    "picture": place[x.gallery is found, x.row],
+                    "kind": x.kind,
+                    "cells": list(map(spreadsheet.cell, next(table))),
+                }
+                for x in group
+            ]
+            for group in groups
         ],
-        "outliers": [place[row] for row in outliers],
-        "views": [[place[row], urls] for row, urls in zip(examples, views, strict=False)],
-        "curves": _curves(metrics.read(run.path)),
+        "outliers": [ours([row, *rows]) for row, rows in outliers],
+        "doubts": [[place[True, row], *rest] for row, *rest in doubts],
+        "views": [[place[True, row], urls] for row, urls in examples],
+        "curves": _curves(records),
         "evaluations": [
-            {key: x for key, x in result.items() if key != "per_class"}
-            for result in results.read_all(run.path)
+            results.describe(x) + f" ({x.get('data')})" for x in results.read_all(run.path)
         ],
-        "unreadable": list(unreadable.items()),
+        "leftOut": _left_out(run, found),
         "config": [[key, str(value)] for key, value in flatten(run.config).items()],
+    }, shown
+
+
+def _judged(
+    run: Run, found: Gallery, rows: np.ndarray, records: list[dict[str, Any]]
+) -> tuple[dict[str, Any], list[Any]]:
+    """The verdict, and a few rows with their views."""
+    rows, source = evidence.sampled(run, rows), found.dataset.source if found.dataset else ""
+    made = np.zeros((0, _VIEWS, 1, 1, 3), np.uint8)
+    if found.pictures and run.config.data.source:
+        count = np.clip(_VIEWED_PIXELS // run.config.data.image_size**2, _EXAMPLES, 256)
+        made = views.of(run.config, found.pictures.subset(rows[:count]), _VIEWS)
+    facts = evidence.gather(run, found, rows, made[:, 0], records)
+    urls = [[thumbnails.data_url(x, 8000) for x in some] for some in made[:_EXAMPLES]]
+    return verdict.of(run, facts, len(made), source), list(zip(rows.tolist(), urls, strict=False))
+
+
+def _cells(found: Gallery, mapped: list[int], near: Nearest) -> list[list[int]]:
+    return projection.cells(projection.project(found.embeddings, near[1])[mapped]).tolist()
+
+
+def _commands(run: Run, request: Request, source: str) -> dict[str, str]:
+    """With whole paths, so that they run in any folder."""
+
+    def command(name: str, *arguments: str) -> str:
+        return shlex.join(["instdisc", name, str(run.path), *arguments, *request.flags])
+
+    copies = [f"--gallery={source}"] * (request.gallery is not None)
+    copies += [f"--against={_whole(request.against)}"] if request.against else []
+    return {
+        "duplicates": command(
+            "duplicates", *copies, f"--threshold={request.threshold}", "--out=duplicates.csv"
+        ),
+        "export": command("embed", source, "--whole", "--out=embeddings.parquet"),
     }
+
+
+def _whole(source: str) -> str:
+    return source if source == "demo" or ":" in source else str(paths.locate(source))
+
+
+def _left_out(run: Run, found: Gallery) -> list[tuple[str, str]]:
+    if found.dataset and found.pictures:
+        return sorted((found.dataset.unlisted | found.pictures.unreadable).items())
+    return sorted(layout.read_unreadable(run.path).items())
 
 
 def _curves(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -95,6 +188,5 @@ def _curves(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for key, title in _CURVES.items():
         points = [(r["epoch"], r[key]) for r in records if r.get(key) is not None]
         if points:
-            x, y = zip(*points[:: len(points) // _POINTS + 1], strict=True)
-            curves.append({"title": title, "x": x, "y": y})
+            curves.append({"title": title, "points": points[:: len(points) // _POINTS + 1]})
     return curves

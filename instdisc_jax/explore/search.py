@@ -19,13 +19,14 @@ def search(run: Run, queries: Sequence[str], source: str | None, k: int) -> list
     if not 1 <= k <= MAX_K:
         raise InputError(f"--k={k} must be from 1 to {MAX_K}.")
     files = [query for query in queries if os.path.exists(query)]
-    points = dict(zip(files, run.embed(files), strict=True)) if files else {}
+    points = dict(zip(files, run.embed(files, whole=True), strict=True)) if files else {}
     found = gallery.of(run, source)
+    places = {name: row for row, name in enumerate(found.ids)}
     for query in queries:
         if query not in points:
-            if query not in found.ids:
+            if query not in places:
                 raise InputError(f"{query} is neither a file nor the id of a gallery picture.")
-            points[query] = found.embeddings[found.ids.index(query)]
+            points[query] = found.embeddings[places[query]]
     similarity, rows = nearest(found.embeddings, np.stack([points[q] for q in queries]), k)
     return [
         {

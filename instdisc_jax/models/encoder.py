@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from instdisc_jax.errors import InputError
-from instdisc_jax.method.arithmetic import normalize
+from instdisc_jax.method.arithmetic import dot, normalize
 from instdisc_jax.method.step import Weights
 from instdisc_jax.models.layers import Layers, Unit
 from instdisc_jax.models.plain import Plain
@@ -30,7 +30,10 @@ class Architecture:
 
     name: str
     stem: str
+    patch: int
+    epsilon: float
     head: str
+    frozen: bool
     dim: int
     init: str
     half_precision: bool
@@ -57,7 +60,8 @@ def _backbone(a: Architecture, layers: Layers, rngs: nnx.Rngs) -> Any:
     if a.factory:
         return a.factory(rngs)
     if a.name in VITS:
-        return VisionTransformer(a.name, a.image_size, 4 if small else 16, layers.dtype, rngs)
+        patch = a.patch or (4 if small else 16)
+        return VisionTransformer(a.name, a.image_size, patch, a.epsilon, layers.dtype, rngs)
     if a.name in SWIFTS:
         return Swift(layers, a.name)
     return ResNet(layers, a.name, small) if a.name in RESNETS else Plain(layers, a.name)
@@ -79,6 +83,19 @@ def _width(a: Architecture, backbone: Any) -> int:
     return shape[-1]
 
 
+class Adapter(nnx.Module):
+    """Whitens features by a fixed matrix, then applies one that is learned from the identity."""
+
+    def __init__(self, width: int, dim: int):
+        self.centre = nnx.BatchStat(np.zeros(width, np.float32))
+        self.whitening = nnx.BatchStat(np.eye(width, dtype=np.float32))
+        self.kernel = nnx.Param(np.eye(width, dim, dtype=np.float32))
+
+    def __call__(self, x: Float[Array, "b F"]) -> Float[Array, "b D"]:
+        x = dot("bf,fg->bg", x.astype(jnp.float32) - self.centre[...], self.whitening[...])
+        return dot("bg,gd->bd", x, self.kernel[...])
+
+
 class _Network(nnx.Module):
     def __init__(self, a: Architecture, layers: Layers):
         self.backbone = _backbone(a, layers, nnx.Rngs(a.seed))
@@ -86,7 +103,9 @@ class _Network(nnx.Module):
         self.kind = a.head
         if self.kind == "mlp":
             self.hidden = Unit(layers, layers.linear(self.width, self.width, bias=False))
-        if self.kind != "none":
+        if self.kind == "adapter":
+            self.head: nnx.Module = Adapter(self.width, a.dim)
+        elif self.kind != "none":
             self.head = layers.linear(self.width, a.dim)
 
     def __call__(self, x: Pixels) -> Outputs:
@@ -111,6 +130,8 @@ def build(a: Architecture, *, training: bool) -> Encoder:
     rng = np.random.default_rng(a.seed)
     network = _Network(a, Layers(rng, a.init == "he", dtype, a.batch_norm_axis, a.on_cpu))
     (network.train if training else network.eval)()
+    if a.frozen:
+        network.backbone.eval()
     graph, *parts = nnx.split(network, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
     params, keys, counts, stats = map(_flat, parts)
     learned, mean, std = list(params), np.array(a.mean, "f4"), np.array(a.std, "f4")
@@ -118,6 +139,8 @@ def build(a: Architecture, *, training: bool) -> Encoder:
     def apply(
         params: Weights, old: Weights, pixels: Pixels, key: PRNGKeyArray | None = None
     ) -> tuple[Outputs, Weights]:
+        if a.frozen:
+            params = params | {"backbone": jax.lax.stop_gradient(params.get("backbone", {}))}
         given = flatten_dict(params) | flatten_dict(old)
         values = {path: given[tuple(map(str, path))] for path in (*learned, *stats)} | keys | counts
         if key is not None:

@@ -132,7 +132,7 @@ def _as_dicts(tree: PyTree, format_1: bool = False) -> Tree:
     return unflatten_dict(flat)
 
 
-def require_fit(stored: Tree, wanted: Tree, run: epath.Path) -> None:
+def require_fit(stored: Tree, wanted: Tree, run: epath.Path | str) -> None:
     """Outside code may have changed since it was trained, and Orbax would not say so."""
     found = flatten_dict(stored)
     for path, x in flatten_dict(wanted).items():

@@ -16,6 +16,8 @@ from tqdm import tqdm
 from instdisc_jax import devices
 from instdisc_jax.config import names_code
 from instdisc_jax.data import loading
+from instdisc_jax.data.crops import Framing
+from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
@@ -74,15 +76,21 @@ class Embedder:
     architecture: encoder.Architecture
     weights: tuple[encoder.Weights, encoder.Weights]  # Mapped params and stats.
     layer: str
-    crop: float
+    framing: Framing
+    white_level: float
     most: int  # Images in a global batch.
     workers: Workers
     mirror: bool = False  # Averages each image's features with its mirror image's.
 
     @classmethod
-    def of(cls, config: ConfigDict, weights: Any, layer: str = "embedding") -> "Embedder":
-        crop, workers = config.data.eval_crop, Workers(config.data.workers, config.data.processes)
-        return cls(architecture(config), weights, layer, crop, config.eval.batch_size, workers)
+    def of(
+        cls, config: ConfigDict, weights: Any, layer: str = "embedding", whole: bool = False
+    ) -> "Embedder":
+        """With `whole` it sees all of each picture, whatever the config's crop."""
+        data, most = config.data, config.eval.batch_size
+        crop = () if whole else (data.eval_crop, data.eval_fit, data.eval_filter)
+        framing, workers = Framing(data.image_size, *crop), Workers(data.workers, data.processes)
+        return cls(architecture(config), weights, layer, framing, data.white_level, most, workers)
 
     def batch_size(self, count: int) -> int:
         """On this host, which has `count` images to embed."""
@@ -97,19 +105,33 @@ class Embedder:
         forward = _forward(self.architecture, self.layer, self.mirror)
         return forward(self.weights, devices.split(pixels))
 
-    def batches(self, split: Split) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
-        """This host's share of the split: what was loaded, and its features."""
-        side, rows = self.architecture.image_size, devices.host_share(len(split))
-        shape = (self.batch_size(len(rows)), side, side, 3)
-        batches = loading.centres(split, rows, shape, self.workers, self.crop)
+    def batches(
+        self, split: Split, notes: loading.Make = lambda _: np.zeros(0, np.uint8), length: int = 0
+    ) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
+        """This host's share of the split: what was loaded, and its features.
+
+        `notes` makes `length` bytes of each photo while it is open. They are given as its pixels.
+        """
+        side, rows, framing = self.framing.size, devices.host_share(len(split)), self.framing
+        shape, split = (
+            (self.batch_size(len(rows)), side, side, 3),
+            split.with_white(self.white_level),
+        )
+
+        def make(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
+            pixels = np.broadcast_to(framing(photo), shape[1:]).ravel()
+            return np.concatenate([notes(photo), pixels])
+
+        batches = loading.each(split, rows, (shape[0], length + 3 * side**2), self.workers, make)
         # np.resize fills the last batch, so that there is one shape to compile.
-        started = ((x, self.forward(np.resize(x.pixels, shape))) for x in batches)
+        started = ((x, self.forward(np.resize(x.pixels[:, length:], shape))) for x in batches)
         quiet = None if devices.is_first_host() else True
         with tqdm(desc="Embedding", total=len(rows), delay=2, leave=False, disable=quiet) as bar:
             # Looking one batch ahead lets the host decode while the devices work.
             for current, _ in itertools.pairwise(itertools.chain(started, [None])):
                 assert current is not None
                 loaded, values = current
+                loaded = loaded._replace(pixels=loaded.pixels[:, :length].copy())
                 yield loaded, devices.joined(values)[: len(loaded.valid)]
                 bar.update(len(loaded.valid))
 

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -23,6 +23,15 @@ from instdisc_jax.runs.embedding import Embedder, architecture
 _EAGER_BANK_BYTES = 2**28  # A larger bank is read only if it is asked for.
 
 Image = str | os.PathLike[str] | UInt8[np.ndarray, "H W ..."]
+
+
+class Pretrained(NamedTuple):
+    """Weights from elsewhere."""
+
+    config: ConfigDict
+    params: Weights
+    stats: Weights
+    bank: Float[np.ndarray, "N D"]  # Mostly of no rows.
 
 
 class Run:
@@ -45,7 +54,7 @@ class Run:
 
     @functools.cached_property
     def bank(self) -> Float[np.ndarray, "N D"]:
-        """Row i belongs to ids[i]. A run of imported weights has no rows."""
+        """Row i belongs to ids[i]. Imported weights have none, unless the paper's."""
         if not self.num_instances:
             return np.zeros((0, self.config.model.dim), np.float32)
         if "bank" not in self._stored:
@@ -68,16 +77,23 @@ class Run:
         _ = self.architecture  # Refused, unless it is trusted and fits.
         return devices.replicate((self.params, self.stats))
 
-    def embedder(self, layer: str = "embedding") -> Embedder:
-        return Embedder.of(self.config, self._mapped, layer)
+    def embedder(self, layer: str = "embedding", whole: bool = False) -> Embedder:
+        return Embedder.of(self.config, self._mapped, layer, whole)
 
-    def embed(self, images: Iterable[Image], layer: str = "embedding") -> Float[np.ndarray, "n D"]:
-        """Takes paths of image files, or uint8 arrays [H, W], [H, W, 1], [H, W, 3] or [H, W, 4]."""
+    def embed(
+        self, images: Iterable[Image], layer: str = "embedding", *, whole: bool = False
+    ) -> Float[np.ndarray, "n D"]:
+        """Takes paths of image files, or uint8 arrays [H, W], [H, W, 1], [H, W, 3] or [H, W, 4].
+
+        With `whole` it sees all of each, as `search` does, and not the crop that `eval` takes.
+        """
         items: list[Any] = [images] if isinstance(images, str | os.PathLike) else list(images)
         if not items:
             return self.embed([np.zeros((1, 1), np.uint8)], layer)[:0]
         names = [str(x) if isinstance(x, str | os.PathLike) else "an array" for x in items]
-        features = self.embedder(layer)(_Strict(names, lambda row: arrays.stored(items[row])))
+        features = self.embedder(layer, whole)(
+            _Strict(names, lambda row: arrays.stored(items[row]))
+        )
         return devices.from_all_hosts(features.values)[: len(items)]
 
 

@@ -1,13 +1,15 @@
 """Chooses what a config leaves as "auto", from the data and the hardware."""
 
 import logging
+import os
+import shlex
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
-from instdisc_jax.config import AUTO, flatten, updated
+from instdisc_jax.config import AUTO, KEYS, flatten, updated
 from instdisc_jax.data import crops
 from instdisc_jax.data.workers import cores
 from instdisc_jax.models.resnet import RESNETS
@@ -16,15 +18,20 @@ from instdisc_jax.models.vit import VITS
 
 log = logging.getLogger(__name__)
 
+SUGGESTED = "hf:facebook/dinov2-small"
+
 # Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies it by 16.
 _COST = {"tiny": 1, "swift": 2, "swift_deep": 8, "compact": 50}
-_COST |= {"resnet18": 12, "resnet34": 24, "resnet50": 30}
+_COST |= {"resnet18": 12, "resnet34": 24, "resnet50": 30, "resnet101": 55, "resnet152": 80}
 _COST |= {"alexnet": 5, "vgg16": 100, "vit_tiny": 8, "vit_small": 30, "vit_base": 115}
+_COST |= {"vit_large": 400}
 # Cost-weighted pixels to train on: a few minutes' worth for each, give or take.
 _CORE_BUDGET, _ACCELERATOR_BUDGET = 3.0e8, 2.0e12
 _EPOCHS = (5, 400)
 # Soft targets trust the bank. With fewer epochs its rows are too stale, and they do harm.
 _SOFT_EPOCHS, _SOFT_WEIGHT = 25, 5.0
+_FEW = 20_000  # Pictures.
+_ADAPTING_VIEWS, _ADAPTING_EPOCHS = 6000, 3  # A head has learned what it can from so many.
 
 
 def has_stem(model: str) -> bool:
@@ -43,6 +50,8 @@ def _sizes(num_instances: int, short_side: int) -> tuple[int, str]:
 
 
 def _epochs(config: ConfigDict, num_instances: int) -> int:
+    if config.model.frozen:
+        return min(-(-_ADAPTING_VIEWS // num_instances), _ADAPTING_EPOCHS)
     name, budget = config.model.name, _ACCELERATOR_BUDGET * jax.device_count()
     if devices.on_cpu():  # XLA gains little from more cores than these.
         budget = _CORE_BUDGET * min(cores(), 8)
@@ -65,6 +74,9 @@ def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDi
     image_size, model = _sizes(num_instances, short_side)
     choose("data.image_size", image_size)
     choose("model.name", model)
+    for key in "data.eval_crop", "data.eval_fit", "data.eval_filter":
+        choose(key, KEYS[key].default)
+    choose("augment.views", 2 if config.loss.batch_weight else 1)
     choose("model.stem", "small" if config.data.image_size <= 64 else "imagenet")
     choose("data.stored_size", crops.stored_size(config.data.image_size, short_side))
     small_views = config.model.name in (*SWIFTS, "compact") and config.data.image_size >= 28
@@ -72,6 +84,7 @@ def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDi
     largest = 128 if devices.on_cpu() else 256
     if devices.on_cpu() and config.model.name not in ("tiny", *SWIFTS):
         largest = 32  # For memory.
+    largest = 64 if config.model.frozen else largest
     choose("train.batch_size", devices.round_up(max(min(largest, num_instances // 4), 8)))
     choose("train.epochs", _epochs(config, num_instances))
     choose("optim.learning_rate", 0.001 if config.init else 0.01)  # Gently with trained weights.
@@ -86,6 +99,15 @@ def with_soft_targets(config: ConfigDict) -> ConfigDict:
     weight = weight if loss.soft_weight == AUTO else loss.soft_weight
     ramp = float(weight > 0) if loss.ramp == AUTO else loss.ramp
     return updated(config, {"loss.soft_weight": weight, "loss.ramp": ramp})
+
+
+def suggest_pretrained(given: ConfigDict, num_instances: int) -> None:
+    own = os.path.isabs(given.data.source)
+    if own and given.model.name == AUTO and not given.init and num_instances < _FEW:
+        log.info(
+            f"{num_instances} pictures are few to learn from nothing. A pretrained start should do "
+            f"better: instdisc train {shlex.quote(given.data.source)} --init={SUGGESTED}"
+        )
 
 
 def announce(given: ConfigDict, config: ConfigDict) -> None:

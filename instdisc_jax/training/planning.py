@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,17 +10,19 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from instdisc_jax.config import AUTO, flatten, for_resuming, updated, validate
+from instdisc_jax.config import AUTO, HUB, flatten, for_resuming, updated, validate
 from instdisc_jax.data import loading, order, paths
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, layout
+from instdisc_jax.runs.run import Pretrained
 from instdisc_jax.training import automatic, limits, recipe
 
 log = logging.getLogger(__name__)
 
 _MOST_LEARNED = 2**28  # Numbers that a loss learns, which every device holds whole.
+_INHERITED, _WHITE = ("data.mean", "data.std", "model.patch", "model.epsilon"), "data.white_level"
 
 
 class Plan(NamedTuple):
@@ -29,11 +32,21 @@ class Plan(NamedTuple):
     channels: int
     resuming: bool
     shapes: State  # To restore into.
+    pretrained: Pretrained | None  # If `init` names a model, and not a run.
 
 
-def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: bool) -> Plan:
+def plan(
+    config: ConfigDict,
+    path: epath.Path,
+    dataset: Dataset,
+    trust_code: bool,
+    fetch: Callable[[str], Pretrained | None],
+) -> Plan:
+    """`fetch` reads the model that `config.init` names, unless that is a run."""
     named = config.model.name, config.loss.name
-    init = config.init and str(paths.locate(config.init))
+    init = config.init
+    if init and not init.startswith(HUB):
+        init = str(paths.locate(init))
     config = updated(config, {"data.source": dataset.source, "init": init})
     if config.train.minutes:  # `budget` has the last word.
         config = updated(config, {"train.epochs": AUTO})
@@ -48,15 +61,17 @@ def plan(config: ConfigDict, path: epath.Path, dataset: Dataset, trust_code: boo
         config = _resumed_config(config, stored, path)
         split, fingerprint = _resumed_split(dataset, split, stored, path), stored.fingerprint
     given, survey = config, loading.survey(split)
+    pretrained = fetch(init) if init and not resuming else None
     if not resuming:
-        config = automatic.resolve(_inherit(config), len(split), survey.short_side)
+        automatic.suggest_pretrained(config, len(split))
+        config = automatic.resolve(_inherit(config, pretrained), len(split), survey.short_side)
         fingerprint = split.checksums()
         limits.require_meant(config, len(dataset.train), len(split))
     if not trust_code:  # With "auto", a model's name may have come from a stored run.
         code.refuse(path if resuming else paths.locate(init), config, named)
     shapes = _checked_shapes(config, len(split))
     automatic.announce(given, config)
-    return Plan(config, split, fingerprint, survey.channels, resuming, shapes)
+    return Plan(config, split, fingerprint, survey.channels, resuming, shapes, pretrained)
 
 
 def sample(split: Split, config: ConfigDict) -> Split:
@@ -86,27 +101,32 @@ def _checked_shapes(config: ConfigDict, num_instances: int) -> State:
     return shapes
 
 
-def _inherit(config: ConfigDict) -> ConfigDict:
+def _inherit(config: ConfigDict, pretrained: Pretrained | None) -> ConfigDict:
     """Takes over what the weights of `config.init` depend on."""
     if not config.init:
+        if config.model.dim == AUTO or config.model.frozen:
+            raise InputError("There is nothing to adapt; give --init=RUN or --init=hf:OWNER/NAME.")
         return config
-    ours, theirs = flatten(config), flatten(layout.read_manifest(paths.locate(config.init)).config)
-    if not checkpoint.steps(paths.locate(config.init)):
+    parent = pretrained or layout.read_manifest(paths.locate(config.init))
+    ours, theirs = flatten(config), flatten(parent.config)
+    if not pretrained and not checkpoint.steps(paths.locate(config.init)):
         raise InputError(f"--init={config.init} has no checkpoint yet; train it first.")
     for key in ("model.name", "model.stem"):
         matters = key == "model.name" or automatic.has_stem(theirs["model.name"])
         if matters and ours[key] not in (AUTO, theirs[key]):
             raise InputError(f"--init={config.init} has {key}={theirs[key]}, not {ours[key]}.")
-    keys = ["model.name", "model.stem", "data.mean", "data.std"]
-    keys += ["data.image_size"] * (ours["data.image_size"] == AUTO)
+    wanted = "data.image_size", "data.eval_crop", "data.eval_fit", "data.eval_filter", "model.dim"
+    keys = ["model.name", "model.stem", *_INHERITED, *(k for k in wanted if ours[k] == AUTO)]
+    keys += [_WHITE] * (not ours[_WHITE])
     return updated(config, {key: theirs[key] for key in keys})
 
 
 def _resumed_config(config: ConfigDict, stored: layout.Manifest, path: epath.Path) -> ConfigDict:
-    if not stored.num_instances:
+    if not stored.config.data.source:
         raise InputError(f"{path} holds imported weights; give it as --init, with a new --workdir.")
     if stored.config.init:  # As `_inherit` did.
-        config = updated(config, {key: stored.config[key] for key in ("data.mean", "data.std")})
+        config = updated(config, {key: stored.config[key] for key in _INHERITED})
+        config = updated(config, {_WHITE: config[_WHITE] or stored.config[_WHITE]})
     config, changes = for_resuming(stored.config, config)
     if len(changes) == 1 and (more := config.train.epochs - stored.config.train.epochs) > 0:
         raise InputError(

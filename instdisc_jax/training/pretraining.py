@@ -51,6 +51,7 @@ def _take_steps(plan: Plan, path: epath.Path, state: State, steps: range, monito
     epoch_steps = order.steps_per_epoch(len(split), config.train.batch_size)
     if config.data.cache_dir:  # The smallest crop still has as many pixels as the encoder takes.
         side = math.ceil(config.data.image_size / math.sqrt(config.augment.min_area))
+        split = split.with_white(config.data.white_level)
         split = cache.cached(split, config.data.source, config.data.cache_dir, side)
     batches, health = recipe.batches(config, split, plan.channels), Health(config)
     every, last = config.eval.every_epochs * epoch_steps, config.train.epochs * epoch_steps

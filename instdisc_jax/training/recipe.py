@@ -38,6 +38,7 @@ def augmentation(config: ConfigDict) -> Augmentation:
 def batches(config: ConfigDict, split: Split, channels: int) -> Batches:
     data, size = config.data, config.train.batch_size
     workers = Workers(data.workers, data.processes)
+    split = split.with_white(data.white_level)
     return Batches(
         split, augmentation(config), data.stored_size, channels, size, config.seed, workers
     )
@@ -59,7 +60,13 @@ def loss(config: ConfigDict, steps: int = 1) -> Loss:
 
 
 def _optimizer(config: ConfigDict) -> optax.GradientTransformation:
-    return optim.optimizer(config.optim.name, config.optim.weight_decay, config.optim.sgd_momentum)
+    plain = optim.optimizer(config.optim.name, config.optim.weight_decay, config.optim.sgd_momentum)
+    if not config.model.frozen:
+        return plain
+    parts = {"learned": plain, "frozen": optax.set_to_zero()}
+    return optax.partition(
+        parts, lambda x: {k: "frozen" if k == "backbone" else "learned" for k in x}
+    )
 
 
 def build_step(config: ConfigDict, num_instances: int) -> devices.Pmapped:

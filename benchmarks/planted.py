@@ -1,0 +1,86 @@
+"""Photos, screenshots, pages of text and products on a plain ground, with copies planted."""
+
+import string
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+
+from benchmarks import cut_demo
+from benchmarks.measuring import FASHION_MNIST
+from instdisc_jax.data.sources import open_source
+
+KINDS = tuple(
+    "resized recompressed cropped brightened mirrored turned letterboxed squashed".split()
+)
+_TINTS = ("navy", "darkred", "darkgreen", "black")
+
+
+def _text(rng: np.random.Generator, size: tuple[int, int], box: tuple[int, ...]) -> Image.Image:
+    page, letters = Image.new("RGB", size, "white"), list(string.ascii_lowercase)
+    draw = ImageDraw.Draw(page)
+    for y in range(box[1], box[3], 24):
+        words = ("".join(rng.choice(letters, rng.integers(2, 9))) for _ in range(40))
+        draw.text((box[0], y), " ".join(words)[: (box[2] - box[0]) // 8], "black", font_size=16)
+    return page
+
+
+def _screenshot(rng: np.random.Generator) -> Image.Image:
+    """Of two programs, with from three lines of their own to a screenful."""
+    screen = _text(rng, (1280, 720), (40, 120, 860, int(rng.integers(190, 680))))
+    draw, bar = ImageDraw.Draw(screen), str(rng.choice(_TINTS[:2]))
+    draw.rectangle((0, 0, 1280, 80), bar)
+    draw.rectangle((900, 80, 1280, 720), "gainsboro")
+    for n, word in enumerate(("Inbox", "Drafts", "Sent", "Archive")):
+        draw.text((940, 130 + 60 * n), word, bar, font_size=28)
+    return screen
+
+
+def originals(photos: list[str], half: int) -> Iterator[tuple[str, Image.Image]]:
+    """The two halves have no picture in common."""
+    rng = np.random.default_rng(half)
+    for dataset in map(open_source, photos):
+        for name in rng.permutation(np.array(dataset.train.ids[half::2]))[:160]:
+            yield "photo", Image.open(f"{dataset.folder}/{name}").convert("RGB")
+    for _ in range(100):
+        yield "screenshot", _screenshot(rng)
+        yield "page", _text(rng, (620, 880), (40, 40, 580, 840))
+    for number, garment in enumerate(cut_demo.read(FASHION_MNIST)["train_images"][half::2][:160]):
+        shape = Image.fromarray(garment).resize((240, 240), Image.Resampling.BICUBIC)
+        for tint in rng.permutation(_TINTS)[: 1 + (number % 4 == 0)]:  # Some come in two colours.
+            yield "product", ImageOps.expand(ImageOps.colorize(shape, "white", tint), 30, "white")
+
+
+def _copy(image: Image.Image, kind: str, rng: np.random.Generator) -> Image.Image:
+    width, height = image.size
+    match kind:
+        case "resized":
+            scale = rng.choice([0.3, 0.5, 1.5] if width > 100 else [0.75, 2])
+            return image.resize((round(scale * width), round(scale * height)))
+        case "cropped":  # Up to 8% from each edge.
+            left, top, right, bottom = rng.uniform(0.02, 0.08, 4) * (image.size * 2)
+            return image.crop((left, top, width - right, height - bottom))
+        case "brightened":
+            return ImageEnhance.Brightness(image).enhance(rng.uniform(1.1, 1.3))
+        case "mirrored":
+            return ImageOps.mirror(image)
+        case "turned":
+            return image.rotate(90 * int(rng.integers(1, 4)), expand=True)
+        case "letterboxed":
+            size = (width, round(1.4 * height)) if width >= height else (round(1.4 * width), height)
+            return ImageOps.pad(image, size, color=str(rng.choice(["black", "white"])))
+        case "squashed":
+            return image.resize((round(width * rng.uniform(0.55, 0.8)), height))
+    return image
+
+
+def plant(photos: list[str], folder: Path, half: int) -> None:
+    """Files are named NUMBER-SORT-KIND. Eight pictures in nine get one copy."""
+    folder.mkdir()
+    rng = np.random.default_rng(half)
+    for number, (sort, image) in enumerate(originals(photos, half)):
+        image.save(folder / f"{number}-{sort}-original.png", compress_level=1)
+        for kind in KINDS[number % 9 :][:1]:
+            quality = int(rng.integers(40, 70)) if kind == "recompressed" else 90
+            _copy(image, kind, rng).save(folder / f"{number}-{sort}-{kind}.jpg", quality=quality)

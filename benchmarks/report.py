@@ -1,0 +1,81 @@
+"""A report's time to build, size, time to first use and frame times; and its neighbours' truth.
+
+With --photos, the gallery is 20,000 crops of those, as JPEGs of 320 × 240.
+"""
+
+import json
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import instdisc_jax
+from benchmarks.measuring import instdisc, parser, seconds
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.explore.search import search
+from tests.full.browsing import chromium
+
+PAN = """
+const map = document.getElementById("map"), frame = () => new Promise(requestAnimationFrame);
+for (const key of "++") map.dispatchEvent(new KeyboardEvent("keydown", { key }));
+await new Promise((x) => setTimeout(x, 500));
+const times = [];
+for (let n = 0; n < 240; n++) {
+  const key = ["ArrowRight", "ArrowDown", "ArrowLeft", "ArrowUp"][Math.floor(n / 20) % 4];
+  map.dispatchEvent(new KeyboardEvent("keydown", { key }));
+  times.push(await frame());
+}
+return times;
+"""
+
+
+def write_crops(source: str, folder: Path) -> None:
+    dataset, rng = open_source(source), np.random.default_rng(0)
+    photos = [Image.open(f"{dataset.folder}/{x}").convert("RGB") for x in dataset.train.ids]
+    folder.mkdir()
+    for number in range(20_000):
+        photo, side = photos[number % len(photos)], rng.uniform(0.15, 0.6)
+        left, top = rng.uniform(0, 1 - side, 2)
+        box = tuple(np.array([left, top, left + side, top + side]) * (photo.size * 2))
+        photo.resize((320, 240), Image.Resampling.BILINEAR, box).save(folder / f"{number}.jpg")
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("run")
+    options.add_argument("--photos", metavar="FOLDER")
+    given = options.parse_args()
+    with tempfile.TemporaryDirectory() as root:
+        page, source = Path(root, "report.html"), given.photos and f"{root}/pictures"
+        if source:
+            write_crops(given.photos, Path(source))
+        flags = [f"--out={page}", *[f"--gallery={source}"] * bool(source)]
+        took = seconds(lambda: instdisc("report", given.run, *flags))
+        print(f"Built in {took:.1f} s: {page.stat().st_size / 1e6:.1f} MB")
+
+        data = json.loads(re.findall(r'json">(.*?)</script>', page.read_text())[0])
+        ids = data["ids"]
+        found = search(instdisc_jax.load(given.run), ids, source, 11)
+        theirs = [[m["id"] for m in x["matches"] if m["id"] != x["query"]][:10] for x in found]
+        same = sum([ids[n] for n in x] == y for x, y in zip(data["neighbors"], theirs, strict=True))
+        print(f"{same} of {len(ids)} pictures have the neighbours that search gives, in its order")
+
+        with chromium() as browser:
+            start = time.perf_counter()
+            browser.get(page.as_uri())
+            while not browser.execute_script(
+                "return document.getElementById('status').textContent"
+            ):
+                time.sleep(0.01)
+            print(f"The map is drawn after {time.perf_counter() - start:.1f} s")
+            frames = np.quantile(np.diff(browser.execute_script(PAN)), (0.5, 0.95))
+            print(
+                "Frames while panning: {:.0f} ms, and {:.0f} at the 95th percentile".format(*frames)
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Pictures of more than 8 bits a sample, as microscopes, scanners and renderers write them."""
+
+import io
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+import tifffile
+from jaxtyping import Num
+from PIL import ExifTags, Image
+
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SLIVER = 1 / 4  # Of the range: what 14 bits fill of 16.
+
+
+class Samples(NamedTuple):
+    values: Num[np.ndarray, "H W C"]
+    mode: str  # Pillow's name for the channels.
+    white: float  # By the file's own account.
+    orientation: int = 1
+    inverted: bool = False
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    decode: Callable[[], Samples]
+    format: str = "deep"
+
+
+def header(content: bytes) -> Header | None:
+    """None unless it is a deep TIFF or PNG."""
+    if content.startswith(_TIFF):
+        page = tifffile.TiffFile(io.BytesIO(content)).pages.first
+        if np.max(page.bitspersample) > 8:
+            return Header((page.imagewidth, page.imagelength), lambda: _tiff(page))
+    elif content.startswith(b"\x89PNG") and content[24] == 16:
+        image = Image.open(io.BytesIO(content))
+        return Header(image.size, lambda: _png(content, image))
+    return None
+
+
+def _png(content: bytes, image: Image.Image) -> Samples:
+    values = np.atleast_3d(imagecodecs.png_decode(content))
+    exif = Image.Image.getexif(image)  # The PNG plugin's own method would decode it again.
+    mode = ("L", "LA", "RGB", "RGBA")[values.shape[2] - 1]
+    return Samples(values, mode, 65535, exif.get(ExifTags.Base.Orientation, 1))
+
+
+def _tiff(page: tifffile.TiffPage) -> Samples:
+    values = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # Planes, height, width, channels.
+    values = values.transpose(1, 2, 0, 3).reshape(page.imagelength, page.imagewidth, -1)
+    mode = {0: "L", 1: "L", 2: "RGB", 5: "CMYK"}[page.photometric]
+    if mode != "CMYK" and page.extrasamples:
+        mode += {1: "a", 2: "A"}.get(page.extrasamples[0], "")
+    kind = values.dtype.kind
+    white = 1 if kind == "f" else 2 ** (page.bitspersample - (kind == "i")) - 1
+    orientation = page.tags.valueof("Orientation", 1)
+    return Samples(values[..., : len(mode)], mode, white, int(orientation), page.photometric == 0)
+
+
+def to_8_bits(samples: Samples, white_level: float) -> tuple[Image.Image, str]:
+    """Also gives advice, if there is no `white_level` and the file's own does not suit it."""
+    values, mode = np.nan_to_num(samples.values.astype(np.float32), posinf=0), samples.mode
+    colours = len(mode.rstrip("Aa"))
+    peak, advice = float(values[..., :colours].max()), ""
+    # Floats may overshoot white a little.
+    if not white_level and peak > 0 and not _SLIVER < peak / samples.white <= 2:
+        level = peak if samples.white == 1 else 2 ** math.ceil(math.log2(peak + 1)) - 1
+        advice = (
+            f"reaches {peak:g} where white is {samples.white}. If your pictures' white is "
+            f"{level:g}, give --config.data.white_level={level:g}"
+        )
+    values[..., :colours] /= white_level or samples.white
+    values[..., colours:] /= samples.white
+    if samples.inverted:
+        values[..., 0] = 1 - values[..., 0]
+    content = np.rint(255 * values.clip(0, 1)).astype(np.uint8).tobytes()
+    image = Image.frombytes(mode, values.shape[1::-1], content)
+    image = image.convert(mode.upper())  # "a" is alpha that the colours were multiplied by.
+    image.getexif()[ExifTags.Base.Orientation] = samples.orientation
+    return image, advice

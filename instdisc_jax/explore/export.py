@@ -1,0 +1,46 @@
+"""What `embed` writes: NumPy's arrays, or a Parquet table that Embedding Atlas opens."""
+
+import io
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from jaxtyping import Float
+
+from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
+from instdisc_jax.explore import projection, thumbnails
+from instdisc_jax.explore.gallery import Gallery
+from instdisc_jax.explore.spreadsheet import readable
+
+_THUMBNAIL_BYTES = 3000
+
+
+def npz(gallery: Gallery, classes: list[str]) -> bytes:
+    file, ids, labels = io.BytesIO(), np.array(gallery.ids), gallery.labels()
+    np.savez(
+        file, ids=ids, embeddings=gallery.embeddings, labels=labels, classes=np.array(classes, str)
+    )
+    return file.getvalue()
+
+
+def _lists(x: Float[np.ndarray, "n k"]) -> pa.Array:
+    return pa.LargeListArray.from_arrays(np.arange(len(x) + 1) * x.shape[1], x.ravel())
+
+
+def parquet(gallery: Gallery, classes: list[str]) -> bytes:
+    count, file = len(gallery.ids), io.BytesIO()
+    similarity, rows = others(gallery.embeddings, np.arange(count), NEIGHBORS)
+    x, y = projection.project(gallery.embeddings, rows).T
+    neighbors = [_lists(rows), _lists(np.maximum(1 - similarity, 0))]
+    labels = [readable(classes[n]) if n >= 0 else None for n in gallery.labels().tolist()]
+    table = {
+        "id": list(map(readable, gallery.ids)),
+        "label": pa.array(labels, pa.string()),
+        "embedding": _lists(gallery.embeddings),
+        "projection_x": x,
+        "projection_y": y,
+        "neighbors": pa.StructArray.from_arrays(neighbors, ["ids", "distances"]),
+        "image": thumbnails.of(gallery, range(count), _THUMBNAIL_BYTES),
+    }
+    pq.write_table(pa.table(table), file)
+    return file.getvalue()

@@ -1,0 +1,61 @@
+"""Choosing pictures to label, and labelling the rest from those."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import softmax
+
+from instdisc_jax.errors import InputError
+from instdisc_jax.evaluate.neighbors import nearest
+from instdisc_jax.explore import gallery
+from instdisc_jax.runs.run import Run
+
+MOST_SELECTED = 10_000
+
+
+def votes(
+    similarity: Float[np.ndarray, "Q k"], labels: Int[np.ndarray, "Q k"], temperature: float
+) -> tuple[Int[np.ndarray, "Q"], Float[np.ndarray, "Q"]]:
+    """The paper's weighted kNN: the winning label, and its share of the weight."""
+    weights = softmax(similarity / temperature, axis=1) * (labels >= 0)
+    totals = np.stack([(weights * (labels == x[:, None])).sum(1) for x in labels.T], 1)
+    return labels[np.arange(len(labels)), totals.argmax(1)], totals.max(1)
+
+
+def classify(run: Run, source: str, examples: str | None, k: int | None) -> list[dict[str, Any]]:
+    if k is not None and not 1 <= k <= 1000:
+        raise InputError(f"--k={k} must be from 1 to 1000.")
+    known = gallery.of(run, examples)
+    labels = known.labels()
+    rows = np.flatnonzero(labels >= 0)
+    if not known.dataset or len(set(labels[rows])) < 2:
+        raise InputError(
+            f"{examples or run.config.data.source} has no two labels to choose from; give "
+            "--gallery a folder with a subfolder for each class, or a CSV of path and label."
+        )
+    asked = gallery.of(run, source)
+    # With few examples, many voters would only elect the commonest class.
+    k = k or min(run.config.eval.k, round(len(rows) ** 0.5 / 2 + 0.5))
+    similarity, found = nearest(known.embeddings[rows], asked.embeddings, k)
+    winners, shares = votes(similarity, labels[rows][found], run.config.eval.temperature)
+    return [
+        {"id": name, "label": known.dataset.classes[label], "confidence": round(min(share, 1), 4)}
+        for name, label, share in zip(asked.ids, winners.tolist(), shares.tolist(), strict=True)
+    ]
+
+
+def select(embeddings: Float[np.ndarray, "N D"], count: int, seed: int) -> list[int]:
+    """The most central picture of each of so many k-means clusters, the largest first."""
+    from sklearn.cluster import KMeans
+
+    if count > len(embeddings):
+        raise InputError(f"--count={count} is more than the {len(embeddings)} pictures.")
+    with warnings.catch_warnings(action="ignore"):  # Of copies, which leave clusters empty.
+        means = KMeans(count, n_init=1, max_iter=30, random_state=seed).fit(embeddings)
+    clusters = means.labels_
+    order = np.argsort(np.linalg.norm(embeddings - means.cluster_centers_[clusters], axis=1))
+    chosen = order[np.unique(clusters[order], return_index=True)[1]]
+    chosen = chosen[np.argsort(-np.bincount(clusters)[clusters[chosen]], kind="stable")]
+    return [*chosen.tolist(), *order[~np.isin(order, chosen)][: count - len(chosen)].tolist()]

@@ -1,0 +1,21 @@
+"""Makes one HTML file of the report's data and the modules in this folder."""
+
+import base64
+import json
+import string
+from pathlib import Path
+from typing import Any
+
+
+def render(data: dict[str, Any], thumbnails: list[str]) -> str:
+    folder, modules = Path(__file__).parent, {}
+    for path in sorted(folder.glob("*.js")):  # An import map lets them stay modules, unbundled.
+        code = base64.b64encode(path.read_bytes()).decode()
+        modules[f"page/{path.name}"] = f"data:text/javascript;charset=utf-8;base64,{code}"
+    return string.Template((folder / "page.html").read_text("utf-8")).substitute(
+        css=(folder / "page.css").read_text("utf-8"),
+        modules=json.dumps({"imports": modules}),
+        # With no "<" in it, no name can end the script element.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        thumbnails="\n".join(thumbnails),
+    )

@@ -1,0 +1,148 @@
+// Draws the map, and keeps its camera in the address.
+
+import { amend, get, go } from "page/address.js";
+import { categories } from "page/categories.js";
+import { data, thumbnails } from "page/data.js";
+import { byId, element, number } from "page/dom.js";
+import { nameOf } from "page/figures.js";
+import { listen } from "page/gestures.js";
+import { Tiles } from "page/tiles.js";
+
+/** @typedef {import("page/tiles.js").Tile} Tile */
+
+const MOST_SCALE = 320;
+const MOST_IMAGES = 4000;
+const canvas = /** @type {HTMLCanvasElement} */ (byId("map"));
+const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+const [width, height] = [0, 1].map((n) =>
+  data.cells.reduce((most, x) => Math.max(most, x[n] + 1), 0),
+);
+
+/** Its centre in squares, and the pixels that a square takes. */
+let camera = { x: 0, y: 0, scale: 1 };
+let [tiles, colours] = [new Tiles([]), [""]];
+/** @type {Tile[]} */
+let shown = [];
+/** @type {Map<number, HTMLImageElement>} */
+const images = new Map();
+let [frame, timer] = [0, 0];
+
+const fitting = () =>
+  Math.min(canvas.clientWidth / width, canvas.clientHeight / height, 160) * 0.92;
+
+/** Tiles never shrink below what a finger, or a mouse, can hit. */
+const level = () => Math.max(Math.ceil(Math.log2((innerWidth < 700 ? 40 : 24) / camera.scale)), 0);
+
+/** @param {number} picture */
+function imageOf(picture) {
+  const image = images.get(picture) ?? element("img", { onload: redraw, src: thumbnails[picture] });
+  images.delete(picture); // So the first is the one unused for longest.
+  images.set(picture, image);
+  if (images.size > MOST_IMAGES) images.delete(images.keys().next().value ?? -1);
+  return image;
+}
+
+/**
+ * The tile nearest to so many pixels from the centre, and how many tiles away it is.
+ * @param {number} right
+ * @param {number} down
+ */
+function nearestTo(right, down) {
+  const [x, y] = [camera.x + right / camera.scale, camera.y + down / camera.scale];
+  /** @param {Tile} t */
+  const distance = (t) =>
+    Math.max(Math.abs(t.x + t.side / 2 - x), Math.abs(t.y + t.side / 2 - y)) / t.side;
+  const tile = shown.length
+    ? shown.reduce((a, b) => (distance(b) < distance(a) ? b : a))
+    : undefined;
+  return { tile, away: tile ? distance(tile) : Infinity };
+}
+
+function draw() {
+  frame = 0;
+  const { clientWidth, clientHeight } = canvas;
+  const { x, y, scale } = camera;
+  const [left, top] = [x - clientWidth / 2 / scale, y - clientHeight / 2 / scale];
+  const size = [clientWidth, clientHeight].map((side) => Math.round(side * devicePixelRatio));
+  if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
+  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  context.clearRect(0, 0, clientWidth, clientHeight);
+  shown = tiles.within(level(), [left, top, 2 * x - left, 2 * y - top]);
+  const marked = canvas.matches(":focus-visible") ? nearestTo(0, 0).tile : undefined;
+  for (const tile of shown) {
+    const [a, b, side] = [(tile.x - left) * scale, (tile.y - top) * scale, tile.side * scale - 1];
+    context.fillStyle = tile === marked ? "#1558d6" : colours[tile.picture];
+    context.fillRect(a, b, side, side);
+    const image = imageOf(tile.picture);
+    if (!image.naturalWidth) continue;
+    const fit =
+      (side - (tile === marked ? 12 : 4)) / Math.max(image.naturalWidth, image.naturalHeight);
+    const [w, h] = [image.naturalWidth * fit, image.naturalHeight * fit];
+    context.drawImage(image, a + (side - w) / 2, b + (side - h) / 2, w, h);
+  }
+  canvas.dataset.tile = `${2 ** level() * scale}`;
+  const counts = `${number(shown.length)} of ${number(tiles.pictures.length)} pictures in view.`;
+  const status = marked ? `${counts} Marked: ${data.ids[marked.picture]}` : counts;
+  if (byId("status").textContent !== status) byId("status").textContent = status;
+}
+
+function redraw() {
+  if (!frame) frame = requestAnimationFrame(draw);
+}
+
+/** @type {(x: number, y: number, scale: number) => void} */
+function look(x, y, scale) {
+  camera = { x: Math.min(Math.max(x, 0), width), y: Math.min(Math.max(y, 0), height), scale };
+  redraw();
+}
+
+const at = () =>
+  [camera.x - 0.5, camera.y - 0.5, camera.scale].map((n) => Number(n.toFixed(2))).join();
+
+/** @type {typeof look} */
+function move(...place) {
+  look(...place);
+  clearTimeout(timer); // Browsers limit how often an address may change.
+  timer = setTimeout(() => amend({ at: at() }), 100);
+}
+
+/** @param {number} scale */
+const bounded = (scale) => Math.min(Math.max(scale, fitting() / 2), MOST_SCALE);
+
+/** @param {Tile | undefined} tile */
+function open(tile) {
+  amend({ at: at() });
+  if (tile) go({ picture: nameOf(tile.picture) });
+}
+
+/** @type {import("page/gestures.js").Moves} */
+const moves = {
+  pan: (x, y) => move(camera.x - x / camera.scale, camera.y - y / camera.scale, camera.scale),
+  zoom(factor, x = 0, y = 0) {
+    const scale = bounded(camera.scale * factor);
+    const shift = 1 / camera.scale - 1 / scale;
+    move(camera.x + x * shift, camera.y + y * shift, scale);
+  },
+  step: (x, y) => move(camera.x + x * 2 ** level(), camera.y + y * 2 ** level(), camera.scale),
+  pick(x, y) {
+    const { tile, away } = nearestTo(x, y);
+    if (away < 0.75) open(tile);
+  },
+  pickMarked: () => open(nearestTo(0, 0).tile),
+  reset: () => move(width / 2, height / 2, fitting()),
+};
+listen(canvas, moves);
+byId("zoom-in").onclick = () => moves.zoom(2);
+byId("zoom-out").onclick = () => moves.zoom(0.5);
+byId("zoom-all").onclick = moves.reset;
+canvas.onfocus = canvas.onblur = redraw;
+new ResizeObserver(redraw).observe(canvas);
+addEventListener("hashchange", () => clearTimeout(timer));
+
+export function showMap() {
+  const chosen = categories();
+  [tiles, colours] = [new Tiles(chosen.passing), chosen.colours];
+  const [x, y, scale] = get("at").split(",").map(Number);
+  if (Number.isFinite(x + y + scale)) look(x + 0.5, y + 0.5, bounded(scale));
+  else look(width / 2, height / 2, fitting());
+}

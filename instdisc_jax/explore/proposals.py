@@ -1,0 +1,103 @@
+"""Pairs that are worth comparing: near by embedding, or by sketch however it is turned."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+from scipy import fft, ndimage
+
+from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
+from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
+
+ALIKE, _CLOSE, SURE = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.
+# A copy stands out: it is at most this share as far as the tenth nearest.
+_TURNED_SHARE, _CROPPED_SHARE = 0.6, 0.45
+_WAVES, _BROAD = 16, 6  # Cosines along each side: of detail, and of what survives a crop.
+_CHUNK = 4096
+
+_ORDER = np.arange(_WAVES)
+_WEIGHTS = (
+    np.hypot(*np.meshgrid(_ORDER, _ORDER)).astype("f4") ** 0.5
+)  # Detail is faint but telling.
+_BASIS = fft.dct(np.eye(SIDE, dtype="f4"), axis=0, norm="ortho")[:_WAVES]
+_BLUR = ndimage.gaussian_filter1d(np.eye(SIDE, dtype="f4"), 2)
+_ODD = ((-1) ** _ORDER).astype("f4")
+# What a flip does to each cosine's weight: none, left to right, top to bottom, and both.
+_FLIPS = np.stack([np.outer(y, x).ravel() for y in (_ODD**2, _ODD) for x in (_ODD**2, _ODD)], 1)
+
+Spectra = Float[np.ndarray, "*n waves waves"]
+
+
+def spectra(sketches: UInt8[np.ndarray, "*n S S"]) -> Spectra:
+    """Of length 1, or 0 for a blank."""
+    x = sketches.astype("f4")
+    x -= _BLUR @ x @ _BLUR.T
+    # A few strong edges, such as a window's, must not drown what lies between them.
+    x = _BASIS @ (x / np.sqrt(np.abs(x) + 2)) @ _BASIS.T * _WEIGHTS
+    return x / (np.linalg.norm(x, axis=(-2, -1), keepdims=True) + 0.01)
+
+
+def by_turn(a: Spectra, b: Spectra) -> Float[np.ndarray, "*n 8"]:
+    """Their correlation with `b` after each of `matching.turned`'s eight turns."""
+    products = a * b, a * b.swapaxes(-1, -2)
+    return np.concatenate([x.reshape(*x.shape[:-2], _WAVES**2) @ _FLIPS for x in products], -1)
+
+
+class Proposals:
+    def __init__(self, embeddings: Float[np.ndarray, "N D"], notes: np.ndarray):
+        rows, boxes = np.arange(len(notes)), notes["box"]
+        bordered = np.flatnonzero((boxes[:, 2:] - boxes[:, :2]).prod(1) < 0.97)
+        self._owners = np.r_[rows, bordered]
+        kinds = np.r_[np.full(len(rows), WHOLE), np.full(len(bordered), CONTENT)]
+        parts = zip(*(_chunks(x) for x in (self._owners, kinds)), strict=True)
+        self._spectra = np.concatenate([spectra(notes["sketches"][part]) for part in parts])
+        # Flips change only signs, and a quarter turn only swaps the triangles.
+        size = np.abs(self._spectra)
+        upper, swapped = _ORDER[:, None] <= _ORDER, size.swapaxes(1, 2)
+        self._turned = np.where(upper, size + swapped, np.abs(size - swapped)).reshape(
+            len(size), -1
+        )
+        whole = notes["sketches"][:, WHOLE]
+        self._cropped = embeddings, _broad(whole)
+
+    def __call__(
+        self, asking: Bool[np.ndarray, "N"], among: Bool[np.ndarray, "N"]
+    ) -> set[tuple[int, int]]:
+        """Pairs of rows, the lower first."""
+        owners = self._owners
+        pairs, shares = _near(self._turned, owners, asking, among)
+        alike = np.concatenate([by_turn(*self._spectra[x.T]).max(1) for x in _chunks(pairs)])
+        wanted = (shares < _TURNED_SHARE) & (alike > ALIKE)
+        # The likest need not stand out, or a heap of copies would hide each other.
+        order = np.argsort(-alike, kind="stable")
+        likest = order[np.unique(pairs[order, 0], return_index=True)[1]]
+        wanted[likest] |= alike[likest] > _CLOSE
+        found = [owners[pairs[wanted]]]
+        for points in self._cropped:
+            pairs, shares = _near(points, np.arange(len(points)), asking, among)
+            found.append(pairs[shares < _CROPPED_SHARE])
+        return {(a, b) for a, b in np.sort(np.concatenate(found)).tolist() if a != b}
+
+
+def _chunks(x: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(x, len(x) // _CHUNK + 1)
+
+
+def _broad(sketches: UInt8[np.ndarray, "n S S"]) -> Float[np.ndarray, "n F"]:
+    basis, weights = _BASIS[:_BROAD], _WEIGHTS[:_BROAD, :_BROAD]
+    x = np.concatenate([basis @ some.astype("f4") @ basis.T for some in _chunks(sketches)])
+    return (x * weights).reshape(len(x), -1)
+
+
+def _near(
+    points: Float[np.ndarray, "M D"],
+    owners: Int[np.ndarray, "M"],
+    asking: Bool[np.ndarray, "N"],
+    among: Bool[np.ndarray, "N"],
+) -> tuple[Int[np.ndarray, "pairs 2"], Float[np.ndarray, "pairs"]]:
+    """Points with their nearest, and each distance as a share of the tenth nearest's."""
+    rows = np.flatnonzero(asking[owners])
+    similarity, found = others(points, rows, NEIGHBORS, among[owners])
+    distance = 1 - similarity.clip(-9, 1)
+    last = distance[:, -1:] if found.shape[1] == NEIGHBORS else 10
+    places, ranks = np.nonzero(found >= 0)
+    shares = distance / (last + 1e-6)
+    return np.c_[rows[places], found[places, ranks]], shares[places, ranks]

@@ -1,0 +1,78 @@
+"""Deep and transparent pictures, and the framing of whole ones."""
+
+import io
+
+import numpy as np
+import pytest
+import tifffile
+from hard import PHOTO, write_forms
+from PIL import Image
+from support import flags, scene, write
+
+import instdisc_jax
+from instdisc_jax.data import arrays, crops
+from instdisc_jax.data.decode import Photo, Unreadable
+
+
+def test_every_form_decodes_to_the_photo(tmp_path):
+    for path in write_forms(tmp_path / "forms").iterdir():
+        photo = Photo(path.read_bytes(), 4095 * ("12" in path.name))
+        expected = PHOTO.convert("L" if "grey" in path.name else "RGB").convert("RGB")
+        error = np.abs(photo.pixels() - np.float32(expected)).mean()
+        assert error < (2 if path.suffix == ".avif" else 0.7) and not photo.advice, path.name
+    with pytest.raises(Unreadable, match="cut short"):
+        Photo((tmp_path / "forms/deep_alpha.png").read_bytes()[:9000]).pixels()
+
+
+@pytest.mark.parametrize("form", ["PNG", "WEBP", "TIFF", "GIF", "array"])
+def test_black_and_white_drawings_both_show_on_a_transparent_ground(form):
+    art, file = np.zeros((8, 24, 4), np.uint8), io.BytesIO()
+    art[:, :8], art[:, 16:] = (0, 0, 0, 255), 255
+    Image.fromarray(art).save(file, form.replace("array", "PNG"), lossless=True)
+    pixels = Photo(arrays.stored(art) if form == "array" else file.getvalue()).pixels()
+    assert pixels[4, 4::8].tolist() == [[0] * 3, [128] * 3, [255] * 3]
+
+
+@pytest.mark.parametrize(
+    ("peak", "kind", "level"),
+    [(1000, "u2", 1023), (16000, "u2", 16383), (200, "f4", 200), (30000, "u2", 0), (1.3, "f4", 0)],
+)
+def test_a_white_that_does_not_suit_the_values_is_named(peak, kind, level):
+    tifffile.imwrite(file := io.BytesIO(), np.linspace(0, peak, 64).reshape(8, 8).astype(kind))
+    photo = Photo(file.getvalue())
+    photo.pixels()
+    assert photo.advice.endswith(f"--config.data.white_level={level}") == bool(level)
+
+
+def test_the_white_level_reaches_training_the_cache_and_stored_galleries(cli, trained, tmp_path):
+    for n in range(9):
+        grey = write(tmp_path / f"plain/{n}.png", scene(n, 90, 90)[..., :1].repeat(3, 2))
+        write(tmp_path / f"deep/{n}.png", np.uint16(Image.open(grey)) * 16)
+    level, query = "--config.data.white_level=4080", ("plain/0.png", "--gallery=deep", "--json")
+    dark = cli("search", trained, *query)
+    assert dark.err.count("--config.data.white_level=4095") == 1
+    best = cli("search", trained, *query, level).json[0]["matches"][0]
+    assert best["id"] == "0.png" and best["similarity"] > 0.9999
+    assert dark.json[0]["matches"][0]["similarity"] < 0.99
+    for name in "plain", "deep":
+        cached = flags({"data.cache_dir": "cache", "train.epochs": 1})
+        assert "reaches 4" not in cli("train", name, f"--workdir=r{name}", *cached, level).err
+    banks = (instdisc_jax.load(name).bank for name in ("rplain", "rdeep"))
+    np.testing.assert_allclose(*banks, atol=1e-5)
+
+
+def test_search_sees_the_whole_picture_and_embed_its_crop(cli, trained, tmp_path):
+    wide = [np.hstack([scene(n, 48), scene(9, 48), scene(n, 48)]) for n in range(2)]
+    files = [write(tmp_path / f"wide/{n}.png", x) for n, x in enumerate(wide)]
+    np.testing.assert_allclose(*instdisc_jax.load(trained).embed(files), atol=1e-6)
+    own, other = cli("search", trained, files[1], "--gallery=wide", "--json").json[0]["matches"]
+    assert own["id"] == "1.png" and own["similarity"] > 0.9999 and other["similarity"] < 0.999
+
+
+@pytest.mark.parametrize(("fit", "left"), [("floor", 11), ("round", 12), ("whole", None)])
+def test_a_models_own_framing_is_a_resize_and_then_a_crop(fit, left):
+    noise = np.random.default_rng(0).integers(0, 256, (100, 138, 3), np.uint8)
+    size = (55, 40) if left else (32, 32)
+    expected = np.asarray(Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC))
+    expected = expected[4:36, left : left + 32] if left else expected
+    assert np.abs(crops.Framing(32, 0.8, fit, "bicubic")(Photo(noise)) - 1.0 * expected).max() <= 1

@@ -1,0 +1,151 @@
+"""Models from the Hub or a folder, and adapting them. `full/test_models.py` has the real ones."""
+
+import http.server
+import json
+import shlex
+import threading
+
+import numpy as np
+import pytest
+from huggingface_hub import constants
+from safetensors.numpy import save_file
+from support import assert_same, flags
+
+import instdisc_jax
+from instdisc_jax.models import vit
+
+CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
+PIXELS = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.4] * 3}
+TIMM = {"architecture": "resnet18", "input_size": [3, 224, 224]}
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """A ViT of one block, as Transformers saves it."""
+    monkeypatch.setitem(vit.VITS, "vit_tiny", (64, 1))
+    shapes = {"embeddings.patch_embeddings.projection": (64, 3, 8, 8), "layernorm": (64,)}
+    block = {f"attention.attention.{x}": (64, 64) for x in ("query", "key", "value")}
+    block |= {"attention.output.dense": (64, 64), "layernorm_before": (64,)}
+    block |= {"intermediate.dense": (256, 64), "output.dense": (64, 256), "layernorm_after": (64,)}
+    shapes |= {f"encoder.layer.0.{name}": x for name, x in block.items()}
+    shapes = {
+        f"{k}.{n}": x if n == "weight" else x[:1]
+        for k, x in shapes.items()
+        for n in ("weight", "bias")
+    }
+    shapes |= {"embeddings.cls_token": (1, 1, 64), "embeddings.position_embeddings": (1, 5, 64)}
+    rng, folder = np.random.default_rng(0), tmp_path / "model"
+    folder.mkdir()
+    tensors = {f"vit.{k}": rng.standard_normal(x, "f4") / 4 for k, x in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(CARD))
+    (folder / "preprocessor_config.json").write_text(json.dumps(PIXELS))
+    return folder
+
+
+@pytest.fixture
+def hub(model, tmp_path, monkeypatch):
+    """Serves the model as owner/name, on loopback."""
+
+    class Files(http.server.SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(model / path.rpartition("/")[2]) * path.startswith("/owner/name/")
+
+        def end_headers(self):
+            known = self.path.startswith("/owner/name/")
+            self.send_header("X-Error-Code", "EntryNotFound" if known else "RepoNotFound")
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", self.path.encode().hex())
+            super().end_headers()
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Files)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(
+        constants,
+        "HUGGINGFACE_CO_URL_TEMPLATE",
+        address + "/{repo_id}/resolve/{revision}/{filename}",
+    )
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_without_a_network_a_cached_model_works_and_another_is_named(cli, hub, monkeypatch):
+    cli("import", "hf:owner/name", "--workdir=first")
+    assert "Hub has no hf:owner/typo" in cli("import", "hf:owner/typo", "--workdir=x", status=2).err
+    assert "must be hf:OWNER/NAME" in cli("import", "hf:a/b/c", "--workdir=x", status=2).err
+    hub.shutdown()
+    hub.server_close()
+    cli("import", "hf:owner/name", "--workdir=second")
+    first, second = map(instdisc_jax.load, ("first", "second"))
+    assert_same(first.params, second.params)
+    data = first.config.data
+    assert (data.image_size, data.eval_fit, data.eval_filter, data.std) == (
+        16,
+        "whole",
+        "bilinear",
+        (0.4,) * 3,
+    )
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert (
+        "not in Hugging Face's cache"
+        in cli("import", "hf:owner/other", "--workdir=x", status=2).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("config", CARD | {"model_type": "dinov2_with_registers"}, "dinov2_with_registers"),
+        ("config", CARD | {"hidden_act": "quick_gelu"}, "hidden_act=quick_gelu"),
+        ("config", CARD | {"num_attention_heads": 2}, "2 heads"),
+        ("config", TIMM | {"architecture": "resnetblur18"}, "a resnetblur18"),
+        ("config", TIMM | {"global_pool": "max"}, "global_pool=max"),
+        ("config", TIMM, "has no crop_pct"),
+        ("config", "<html>", "cannot be read"),
+        ("preprocessor_config", PIXELS | {"size": {"height": 8, "width": 9}}, "an input of"),
+        ("preprocessor_config", PIXELS | {"resample": 1}, "resample=1"),
+    ],
+)
+def test_a_variant_that_we_would_compute_wrongly_is_refused(cli, model, name, content, words):
+    (model / f"{name}.json").write_text(json.dumps(content))
+    assert words in cli("import", model, "--workdir=run", status=2).err
+
+
+def test_a_file_is_checked_against_the_config_beside_it(cli, model):
+    command = "import", model / "model.safetensors", "--workdir=run"
+    assert "give its folder" in cli(*command, status=2).err
+    (model / "config.json").write_text(json.dumps(TIMM | {"architecture": "resnetblur50"}))
+    assert "resnetblur50" in cli(*command, status=2).err
+    (model / "config.json").write_text(json.dumps(CARD))
+    (model / "model.safetensors").unlink()
+    assert "has neither" in cli("import", model, "--workdir=run", status=2).err
+
+
+def test_adapting_keeps_the_backbone_fills_the_bank_and_resumes_offline(cli, hub, pictures):
+    command = "train", pictures, "--init=hf:owner/name", "--config.data.image_size=24"
+    cli("import", "hf:owner/name", "--workdir=frozen", "--config.data.image_size=24")
+    cli(*command, "--config.train.stop_after_steps=1")
+    early, frozen = instdisc_jax.load("runs/adapt-pictures-from-name"), instdisc_jax.load("frozen")
+    fresh = early.embed([pictures / name for name in early.ids])
+    assert (fresh * early.bank).sum(1).min() > 0.9 and abs((fresh @ fresh.T).mean()) < 0.1
+    hub.shutdown()
+    hub.server_close()
+    assert "Resuming at step 1" in cli(*command).err
+    done = instdisc_jax.load(early.path)
+    assert_same(done.params["backbone"], frozen.params["backbone"])
+    assert (done.params["head"]["kernel"] != np.eye(64)).any()
+    assert done.config.data.eval_fit == "whole" and done.config.model.epsilon == 1e-12
+
+    assert "nothing to adapt" in cli("train", pictures, "--config=adapt", status=2).err
+
+
+def test_few_pictures_get_the_command_for_a_pretrained_start(cli, pictures):
+    stop = {"model.name": "auto", "train.batch_size": 7}  # Refused, just after the advice.
+    said = cli("train", pictures, *flags(stop), status=2).err
+    assert f"instdisc train {shlex.quote(str(pictures))} --init=hf:" in said
+    assert "--init" not in cli("train", pictures, *flags({"train.batch_size": 7}), status=2).err

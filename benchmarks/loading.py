@@ -1,6 +1,7 @@
 """Decoding, cropping and resizing photos for the paper's ImageNet recipe, against torchvision.
 
-Neither side changes colours or normalises: our step does that on the device.
+Our step changes colours and normalises on the device. torchvision is timed with that work on the
+host, as the paper's code has it, and without.
 """
 
 import contextlib
@@ -47,7 +48,7 @@ def ours(folder: str, workers: int, processes: int = 0) -> tuple[Spread, Spread]
         return _rates(batches, 16 * workers)
 
 
-def theirs(folder: str, workers: int) -> tuple[Spread, Spread]:
+def theirs(folder: str, workers: int, colours: bool = False) -> tuple[Spread, Spread]:
     import torch
     from torchvision import transforms
     from torchvision.datasets.folder import pil_loader
@@ -55,7 +56,11 @@ def theirs(folder: str, workers: int) -> tuple[Spread, Spread]:
     dataset = open_source(folder)
     paths = [f"{dataset.folder}/{name}" for name in dataset.train.ids]
     crop = transforms.RandomResizedCrop(224, (0.2, 1))
-    transform = transforms.Compose([crop, transforms.PILToTensor()])
+    data = preset("imagenet").data
+    rest = [transforms.RandomGrayscale(0.2), transforms.ColorJitter(0.4, 0.4, 0.4, 0.4)]
+    rest += [transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    rest += [transforms.Normalize(data.mean, data.std)]
+    transform = transforms.Compose([crop, *(rest if colours else [transforms.PILToTensor()])])
 
     class Photos(torch.utils.data.Dataset):
         def __len__(self) -> int:
@@ -74,6 +79,7 @@ def main() -> None:
     folder = flags.parse_args().folder
     for workers in sorted({1, min(2, cores()), cores()}):
         rates = {"torchvision": apart(theirs, folder, workers)}
+        rates["torchvision, with colours"] = apart(theirs, folder, workers, True)
         rates["ours, threads"] = apart(ours, folder, workers)
         rates["ours, processes"] = apart(ours, folder, workers, workers)
         for name, (wall, cpu) in rates.items():

@@ -12,7 +12,7 @@ from support import flags, logged_steps, scene, spawn, write
 
 import instdisc_jax
 from instdisc_jax.cli import main
-from instdisc_jax.explore import pictures as report_pictures
+from instdisc_jax.explore import duplicates, report
 from instdisc_jax.runs import metrics
 
 
@@ -24,8 +24,8 @@ def train(pictures, changes=None):
 def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
     cli, pictures, trained, capsys, monkeypatch
 ):
-    monkeypatch.setattr(report_pictures, "views", lambda *_: [])  # They read no file of the run.
-    monkeypatch.setattr(report_pictures, "map_cells", lambda x: (0 * x[:, :2]).astype(int))
+    monkeypatch.setattr(report, "_judged", lambda *_: ({}, []))  # They read no file of the run.
+    monkeypatch.setattr(duplicates, "groups", lambda *_: [])
     whole = Path(shutil.copytree(trained, "run"))
     shutil.rmtree(whole / "evaluations", ignore_errors=True)
     (whole / "unreadable.json").write_text('{"long gone.png": "it is empty"}')

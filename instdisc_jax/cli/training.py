@@ -65,7 +65,8 @@ def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
     begun = locate(workdir or _workdir(usual, source, init))
     if (begun / "run.json").exists():
         config = read_manifest(begun).config
-        return "adapt" if config.model.frozen or config.model.head == "adapter" else usual
+        by_preset = config.model.frozen and "model.frozen" not in changes
+        return "adapt" if by_preset or config.model.head == "adapter" else usual
     if not init or is_model(init):
         return "adapt" if init else usual
     return (

@@ -2,16 +2,16 @@
 
 import { amend, get, go } from "page/address.js";
 import { categories } from "page/categories.js";
-import { data, thumbnails } from "page/data.js";
-import { byId, element, number } from "page/dom.js";
+import { data } from "page/data.js";
+import { byId, number } from "page/dom.js";
 import { nameOf } from "page/figures.js";
 import { listen } from "page/gestures.js";
+import { imageOf } from "page/images.js";
 import { Tiles } from "page/tiles.js";
 
 /** @typedef {import("page/tiles.js").Tile} Tile */
 
 const MOST_SCALE = 320;
-const MOST_IMAGES = 4000;
 const canvas = /** @type {HTMLCanvasElement} */ (byId("map"));
 const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 const [width, height] = [0, 1].map((n) =>
@@ -23,8 +23,6 @@ let camera = { x: 0, y: 0, scale: 1 };
 let [tiles, colours] = [new Tiles([]), [""]];
 /** @type {Tile[]} */
 let shown = [];
-/** @type {Map<number, HTMLImageElement>} */
-const images = new Map();
 let [frame, timer] = [0, 0];
 
 const fitting = () =>
@@ -32,15 +30,6 @@ const fitting = () =>
 
 /** Tiles never shrink below what a finger, or a mouse, can hit. */
 const level = () => Math.max(Math.ceil(Math.log2((innerWidth < 700 ? 40 : 24) / camera.scale)), 0);
-
-/** @param {number} picture */
-function imageOf(picture) {
-  const image = images.get(picture) ?? element("img", { onload: redraw, src: thumbnails[picture] });
-  images.delete(picture); // So the first is the one unused for longest.
-  images.set(picture, image);
-  if (images.size > MOST_IMAGES) images.delete(images.keys().next().value ?? -1);
-  return image;
-}
 
 /**
  * The tile nearest to so many pixels from the centre, and how many tiles away it is.
@@ -73,11 +62,10 @@ function draw() {
     const [a, b, side] = [(tile.x - left) * scale, (tile.y - top) * scale, tile.side * scale - 1];
     context.fillStyle = tile === marked ? "#1558d6" : colours[tile.picture];
     context.fillRect(a, b, side, side);
-    const image = imageOf(tile.picture);
-    if (!image.naturalWidth) continue;
-    const fit =
-      (side - (tile === marked ? 12 : 4)) / Math.max(image.naturalWidth, image.naturalHeight);
-    const [w, h] = [image.naturalWidth * fit, image.naturalHeight * fit];
+    const image = imageOf(tile.picture, side * devicePixelRatio, redraw);
+    if (!image) continue;
+    const fit = (side - (tile === marked ? 12 : 4)) / Math.max(image.width, image.height);
+    const [w, h] = [image.width * fit, image.height * fit];
     context.drawImage(image, a + (side - w) / 2, b + (side - h) / 2, w, h);
   }
   canvas.dataset.tile = `${2 ** level() * scale}`;

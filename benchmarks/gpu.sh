@@ -80,6 +80,7 @@ assert jax.default_backend() != 'cpu' or '$rehearse' == 'true', 'JAX finds no ac
     presets)
       for file in "$(dirname "$main")"/configs/[!_]*.py; do
         preset=$(basename "$file" .py)
+        [ "$preset" != adapt ] || continue # It needs a downloaded model.
         run "$main" train "$photos" --config="$preset" --workdir="$out/presets/$preset" \
           --config.train.batch_size=$batch --config.train.stop_after_steps=2
         echo "$preset took two steps"

@@ -142,14 +142,15 @@ def model_of(run: Run) -> onnx.ModelProto:
     values = _trace(op, traced, [*jax.tree.leaves(weights), "images"])
     for name, value in zip(names, values, strict=True):
         op("Identity", value, output=name)
+    part = f"'s central square, {data.eval_crop:.1%} of its short side" * (data.eval_fit != "whole")
     return helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="instdisc_jax",
         doc_string=(
-            f"Input 'images': float32 [batch, 3, {size}, {size}], RGB from 0 to 1: each picture's "
-            f"central square, {data.eval_crop:.1%} of its short side, resized by area. The model "
+            f"Input 'images': float32 [batch, 3, {size}, {size}], RGB from 0 to 1: each picture"
+            f"{part}, resized by {data.eval_filter}. The model "
             "normalises pixels itself. Outputs: 'embedding', of unit length, and 'pooled'."
         ),
     )

@@ -66,7 +66,7 @@ def write_copies(out):
     return out
 
 
-def _text(seed, size, top, lines=99):
+def text(seed, size, top, lines=99):
     page, rng = Image.new("RGB", size, "white"), random.Random(seed)
     words = "bank row image noise vector batch label score query shard epoch loss".split()
     for y in range(top, size[1] - 40, 24)[:lines]:
@@ -90,8 +90,8 @@ def write_distinct(out):
         shirt = ImageOps.colorize(art.getchannel("A"), "white", ("red", "navy", "green")[number])
         shirt.save(out / f"product_{number}.png")
         shirt.convert("RGB", (0, 1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0)).save(out / f"dyed_{number}.png")
-        _text(number, (620, 880), 40).save(out / f"page_{number}.png")
-        screen = _text(10 + number, (1280, 720), 120, lines=1)
+        text(number, (620, 880), 40).save(out / f"page_{number}.png")
+        screen = text(10 + number, (1280, 720), 120, lines=1)
         ImageDraw.Draw(screen).rectangle((0, 0, 1280, 80), "navy")
         screen.save(out / f"screenshot_{number}.png")
         Image.fromarray(np.uint16(scene(5 + number)[..., 0]) * 4).save(out / f"dim_{number}.png")

@@ -91,7 +91,8 @@ def test_an_export_comes_back_whole_and_a_bare_backbone_works_everywhere(cli, ex
     assert cli("eval", "bare", f"--data={pictures}", "--json").json["count"] == 31
     assert "--gallery" in cli("search", "bare", query, status=2).err
     assert "1.000  val/red/45.png" in cli("search", "bare", query, f"--gallery={pictures}").out
-    assert "pretrained encoder" in str(reported(cli, "bare", f"--gallery={pictures}")["verdict"])
+    ((words, command),) = reported(cli, "bare", f"--gallery={pictures}")["verdict"]["advice"]
+    assert words.startswith("Adapt it") and command.endswith("/bare")
     assert (
         "has model.name=resnet18" in cli("train", pictures, "--init=bare", *flags(), status=2).err
     )

@@ -4,7 +4,7 @@ import csv
 import shutil
 
 import pytest
-from hard import COPIES, PHOTO, write_copies, write_distinct
+from hard import COPIES, PHOTO, text, write_copies, write_distinct
 from support import scene, write
 
 import instdisc_jax
@@ -41,6 +41,16 @@ def test_a_chain_of_copies_is_no_group(cli, trained, tmp_path):
         PHOTO.crop((22 * n, 17 * n, 400 - 22 * n, 300 - 17 * n)).save(tmp_path / f"photos/{n}.png")
     groups = cli("duplicates", trained, "--gallery=photos", "--json").json
     assert groups[0][:2] == ["0.png", "1.png"] and "3.png" not in groups[0]
+
+
+def test_a_cropped_page_is_found_among_many_of_its_layout(cli, trained, tmp_path):
+    (tmp_path / "pages").mkdir()
+    for n in range(30):
+        text(n, (620, 880), 40).save(tmp_path / f"pages/{n}.png")
+    for n, box in enumerate([(45, 20, 600, 815), (15, 65, 585, 850), (48, 50, 590, 830)]):
+        text(n, (620, 880), 40).crop(box).save(tmp_path / f"pages/{n} cut.jpg", quality=90)
+    groups = cli("duplicates", trained, "--gallery=pages", "--json").json
+    assert groups == [[f"{n}.png", f"{n} cut.jpg"] for n in range(3)]
 
 
 def test_many_copies_of_one_picture_make_one_group(cli, trained, tmp_path):

@@ -122,9 +122,11 @@ def others(
     rows: Int[np.ndarray, "Q"],
     k: int,
     among: Bool[np.ndarray, "N"] | bool = True,
+    queries: Float[np.ndarray, "N D"] | None = None,
 ) -> Nearest:
-    """The k nearest to each of these rows, but for itself."""
+    """The k nearest to each of these rows, or to its row of `queries`, but for itself."""
+    queries = points if queries is None else queries
     full = np.resize(rows, max(len(rows), min(len(points), _QUERIES)))  # One shape to compile.
-    similarity, found = (x[: len(rows)] for x in nearest(points, points[full], k + 1, among))
+    similarity, found = (x[: len(rows)] for x in nearest(points, queries[full], k + 1, among))
     kept = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
     return np.take_along_axis(similarity, kept, 1), np.take_along_axis(found, kept, 1)

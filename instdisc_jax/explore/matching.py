@@ -4,7 +4,6 @@ The verdict is that of the worst patch. An average would take two screenshots of
 shirts of one cut, for the same picture.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,25 +14,22 @@ from jaxtyping import Bool, Float
 
 from instdisc_jax.data import crops
 from instdisc_jax.data.split import Picture
-from instdisc_jax.explore import proposals, sketches
+from instdisc_jax.explore import aligning, proposals, sketches
+from instdisc_jax.explore.aligning import SAME, Planes, Warp
 from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
 
 LONG_SIDE = 640  # The most at which pictures are compared, after a quick look at
 _GLANCE = 96  # this size, at which fine print flickers and so counts for less.
+_ALIGNING = 288  # The most at which they are slid into place.
 TRIMMED = "trimmed"  # At one pair of sides.
 _PATCH = 9, 9
 _NOISE = 1000  # In squared levels: what a patch with no detail is measured against.
 _LOSSLESS = 0.25  # Of the tolerance, where neither file has compression's noise.
 _LEVELS = np.arange(0, 257, 16)  # At which a change of tone is measured.
 _MOST_GAIN, _MOST_OFFSET = 1.45, 16
-_LEAST_AREA = 0.64  # That a crop keeps.
-_SAME = np.eye(3, dtype="f4")
 _TURNS = ("", "mirrored", "mirrored", "turned", "mirrored", "turned", "turned", "mirrored")
 # Of two readings that fit as well, the simpler is right.
 _SIMPLER = 0.005 * (np.arange(8) == 0) + 0.005 * np.array([[1, 0], [0, 0]])[..., None]
-
-Planes = Float[np.ndarray, "H W ..."]
-Warp = Float[np.ndarray, "3 3"]  # From a place in the first picture to the second, as shares.
 
 
 class Side(NamedTuple):
@@ -55,56 +51,13 @@ def kind_of_copy(first: Side, second: Side, threshold: float) -> str:
     *parts, turn = (int(x) for x in np.unravel_index(scores.argmax(), scores.shape))
     sides = first, second
     if scores.max() >= proposals.ALIKE and (
-        kind := _confirmed(sides, parts, turn, _SAME, threshold)
+        kind := _confirmed(sides, parts, turn, SAME, threshold)
     ):
         return kind
     if scores[WHOLE, WHOLE].max() > proposals.SURE:  # A crop would have moved the detail.
         return ""
-    a, b = a[WHOLE].astype("f4"), b[WHOLE].astype("f4")
-    warp = _aligned(a, b, _SAME, 30, blur=5)
-    if not _is_crop(warp) or _detail_correlation(a, *_moved(b, warp)) < 0.8:
-        return ""
-    return _confirmed(sides, [WHOLE, WHOLE], 0, warp, threshold)
-
-
-def _detail_correlation(a: Planes, b: Planes, inside: Bool[np.ndarray, "S S"]) -> float:
-    spectra = proposals.spectra(np.stack([a, np.where(inside, b, a)]))
-    return float((spectra[0] * spectra[1]).sum())
-
-
-def _to_pixels(shape: tuple[int, ...]) -> Warp:
-    return np.array([[shape[1], 0, -0.5], [0, shape[0], -0.5], [0, 0, 1]], "f4")
-
-
-def _aligned(a: Planes, b: Planes, warp: Warp, most_steps: int, blur: int = 3) -> Warp:
-    steps = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, most_steps, 1e-4
-    scale = _to_pixels(a.shape)
-    back = np.linalg.inv(scale)
-    with contextlib.suppress(cv2.error):  # It found nothing to hold on to.
-        start = (scale @ warp @ back)[:2]
-        found = cv2.findTransformECC(a, b, start, cv2.MOTION_AFFINE, steps, None, blur)[1]  # type: ignore[call-overload]
-        warp = back @ np.r_[found, _SAME[2:]] @ scale
-    return warp * np.array([[1, 0, 1], [0, 1, 1], [0, 0, 1]], "f4")  # A crop does not shear.
-
-
-def _moved(b: Planes, warp: Warp) -> tuple[Planes, Bool[np.ndarray, "H W"]]:
-    """The second picture on the first one's grid, and where it has anything to show."""
-    scale, (height, width) = _to_pixels(b.shape), b.shape[:2]
-    matrix, flags = (
-        (scale @ warp @ np.linalg.inv(scale))[:2],
-        cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
-    )
-    moved = cv2.warpAffine(b, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    x, y = (matrix[n, n] * np.arange(side) + matrix[n, 2] for n, side in enumerate((width, height)))
-    return moved, np.outer((y > -0.5) & (y < height - 0.5), (x > -0.5) & (x < width - 0.5))
-
-
-def _is_crop(warp: Warp) -> bool:
-    """One picture holds all of the other, which is most of it."""
-    starts, lengths = warp[:2, 2], warp.diagonal()[:2]
-    margins = np.r_[starts, 1 - starts - lengths]
-    nested = margins.min() > -0.04 or margins.max() < 0.04
-    return bool(nested and lengths.min() > 0 and _LEAST_AREA < lengths.prod() < 1 / _LEAST_AREA)
+    warp = aligning.by_sketches(a[WHOLE], b[WHOLE])
+    return "" if warp is None else _confirmed(sides, [WHOLE, WHOLE], 0, warp, threshold)
 
 
 def _part(side: Side, part: int) -> tuple[Picture, Float[np.ndarray, "2"]]:
@@ -129,24 +82,30 @@ def _confirmed(
 
     def check(side: int, slack: float) -> tuple[bool, float]:
         a, b = (x.astype("f4") for x in np.broadcast_arrays(*at(side)))
-        b, inside = (b, np.ones(b.shape[:2], bool)) if warp is _SAME else _moved(b, warp)
+        b, inside = (b, np.ones(b.shape[:2], bool)) if warp is SAME else aligning.moved(b, warp)
         likeness, lit = _likeness(a, b.reshape(a.shape), inside, slack)
         return likeness >= threshold, lit
 
-    def compare() -> tuple[bool, float]:
-        passes = shared.max() <= _GLANCE or check(_GLANCE, 4 * slack)[0]
+    def compare(glance: bool) -> tuple[bool, float]:
+        passes = not glance or shared.max() <= _GLANCE or check(_GLANCE, 4 * slack)[0]
         return check(LONG_SIDE, slack) if passes else (False, 0)
 
-    placed = warp is _SAME and parts == [WHOLE, WHOLE]  # Most copies need no aligning.
-    same, lit = compare() if placed else (False, 0)
+    uncut = warp is SAME
+    placed = uncut and parts == [WHOLE, WHOLE]  # Most copies need no aligning.
+    same, lit = compare(glance=True) if placed else (False, 0)
     if not same and (shared.max() > SIDE or not placed):
-        # Where the two nearly coincide already, fine print would only lead a glance astray.
-        for side in (_GLANCE, 3 * _GLANCE)[warp is _SAME :]:
-            a, b = (sketches.grey(x).astype("f4") for x in at(side))
-            warp = _aligned(a, b, warp, 10)
-            if not _is_crop(warp) or side < shared.max() and not check(side, 8 * slack)[0]:
-                return ""
-        same, lit = compare()
+        if not uncut and shared.max() > _ALIGNING:
+            a, b = map(sketches.grey, at(LONG_SIDE))
+            warp = aligning.by_corners(a, b, warp)
+        a, b = (sketches.grey(x).astype("f4") for x in at(_ALIGNING))
+        warp = aligning.refined(a, b, warp)
+        if (
+            not aligning.is_crop(warp)
+            or shared.max() > _ALIGNING
+            and not check(_ALIGNING, 8 * slack)[0]
+        ):
+            return ""
+        same, lit = compare(glance=uncut)
     if not same:
         return ""
 

@@ -9,8 +9,9 @@ from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
 
 ALIKE, _CLOSE, SURE = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.
 # A copy stands out: it is at most this share as far as the tenth nearest.
-_TURNED_SHARE, _CROPPED_SHARE = 0.6, 0.45
-_WAVES, _BROAD = 16, 6  # Cosines along each side: of detail, and of what survives a crop.
+_TURNED_SHARE, _EMBEDDED_SHARE, _CROPPED_SHARE = 0.6, 0.45, 0.85
+_WAVES, _STEADY = 16, 9  # Waves along each side: of detail, and of what survives a crop.
+_ZOOM = 0.9  # What a typical crop keeps of each side.
 _CHUNK = 4096
 
 _ORDER = np.arange(_WAVES)
@@ -55,8 +56,10 @@ class Proposals:
         self._turned = np.where(upper, size + swapped, np.abs(size - swapped)).reshape(
             len(size), -1
         )
-        whole = notes["sketches"][:, WHOLE]
-        self._cropped = embeddings, _broad(whole)
+        self._embeddings, whole = embeddings, _chunks(notes["sketches"][:, WHOLE])
+        self._whole, self._cut = (
+            np.concatenate([_unmoved(x, zoom) for x in whole]) for zoom in (1, _ZOOM)
+        )
 
     def __call__(
         self, asking: Bool[np.ndarray, "N"], among: Bool[np.ndarray, "N"]
@@ -71,9 +74,12 @@ class Proposals:
         likest = order[np.unique(pairs[order, 0], return_index=True)[1]]
         wanted[likest] |= alike[likest] > _CLOSE
         found = [owners[pairs[wanted]]]
-        for points in self._cropped:
-            pairs, shares = _near(points, np.arange(len(points)), asking, among)
-            found.append(pairs[shares < _CROPPED_SHARE])
+        rows = np.arange(len(asking))
+        pairs, shares = _near(self._embeddings, rows, asking, among)
+        found.append(pairs[shares < _EMBEDDED_SHARE])
+        for queries, most in (self._whole, _TURNED_SHARE), (self._cut, _CROPPED_SHARE):
+            pairs, shares = _near(self._whole, rows, asking, among, queries)
+            found.append(pairs[shares < most])
         return {(a, b) for a, b in np.sort(np.concatenate(found)).tolist() if a != b}
 
 
@@ -81,10 +87,24 @@ def _chunks(x: np.ndarray) -> list[np.ndarray]:
     return np.array_split(x, len(x) // _CHUNK + 1)
 
 
-def _broad(sketches: UInt8[np.ndarray, "n S S"]) -> Float[np.ndarray, "n F"]:
-    basis, weights = _BASIS[:_BROAD], _WEIGHTS[:_BROAD, :_BROAD]
-    x = np.concatenate([basis @ some.astype("f4") @ basis.T for some in _chunks(sketches)])
-    return (x * weights).reshape(len(x), -1)
+def texture(sketches: UInt8[np.ndarray, "*n S S"]) -> Float[np.ndarray, "*n S S"]:
+    """The detail, without the bars and margins that all pages of one layout share."""
+    x = sketches.astype("f4")
+    x -= _BLUR @ x @ _BLUR.T
+    for axis in -2, -1:
+        x -= np.median(x, axis, keepdims=True)
+    return x / np.sqrt(np.abs(x) + 2)
+
+
+def _unmoved(sketches: UInt8[np.ndarray, "n S S"], zoom: float) -> Float[np.ndarray, "n F"]:
+    """The strengths of the waves in the central part of the texture, which no shift changes."""
+    places = (np.arange(SIDE) + 0.5 - SIDE / 2) / (SIDE * zoom)
+    window = np.sin(np.pi / 2 * ((0.515 - np.abs(places)) / 0.3).clip(0, 1)) ** 2
+    waves = np.exp(2j * np.pi * np.outer(np.r_[-_STEADY:0, 1 : _STEADY + 1], places))
+    waves = (window * waves).astype("c8")
+    strengths = np.abs(waves[_STEADY:] @ texture(sketches) @ waves.T)
+    strengths /= ndimage.uniform_filter(strengths, (0, 5, 5)) + 1e-3
+    return strengths.reshape(len(sketches), -1) - 1
 
 
 def _near(
@@ -92,10 +112,11 @@ def _near(
     owners: Int[np.ndarray, "M"],
     asking: Bool[np.ndarray, "N"],
     among: Bool[np.ndarray, "N"],
+    queries: Float[np.ndarray, "M D"] | None = None,
 ) -> tuple[Int[np.ndarray, "pairs 2"], Float[np.ndarray, "pairs"]]:
     """Points with their nearest, and each distance as a share of the tenth nearest's."""
     rows = np.flatnonzero(asking[owners])
-    similarity, found = others(points, rows, NEIGHBORS, among[owners])
+    similarity, found = others(points, rows, NEIGHBORS, among[owners], queries)
     distance = 1 - similarity.clip(-9, 1)
     last = distance[:, -1:] if found.shape[1] == NEIGHBORS else 10
     places, ranks = np.nonzero(found >= 0)

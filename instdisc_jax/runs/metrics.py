@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -31,6 +32,17 @@ def read(path: epath.Path) -> list[dict[str, Any]]:
     return [r for r in records if isinstance(r, dict) and r.keys() >= {"step", "epoch"}]
 
 
+@contextlib.contextmanager
+def _without_torch() -> Iterator[None]:
+    """tensorboardX imports PyTorch wherever that is installed, which takes seconds."""
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules["torch"] is None:
+            del sys.modules["torch"]
+
+
 class Writer:
     """Goes on from `step`. Later records go, since those steps are about to be taken again.
 
@@ -38,8 +50,9 @@ class Writer:
     """
 
     def __init__(self, path: epath.Path, step: int):
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto.event_pb2 import SessionLog
+        with _without_torch():
+            from tensorboardX.event_file_writer import EventsWriter
+            from tensorboardX.proto.event_pb2 import SessionLog
 
         self._path, self._warned = path, set[str]()
         self.folder = Path(tempfile.mkdtemp() if paths.is_url(path) else path)

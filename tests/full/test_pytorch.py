@@ -11,7 +11,7 @@ import timm
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from support import scene
+from support import finish, scene, spawn
 
 import instdisc_jax
 from instdisc_jax.config import updated
@@ -74,6 +74,17 @@ def test_a_pickle_that_would_run_code_is_refused(cli, tmp_path):
     torch.save({"state_dict": MakesAFolder()}, "net.pth")
     assert "could run code" in cli("import", "net.pth", "--workdir=run", status=2).err
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_log_does_not_wait_for_pytorch_to_be_imported(tmp_path):
+    program = f"""
+import importlib.util, pathlib, sys
+from instdisc_jax.runs import metrics
+metrics.Writer(pathlib.Path({str(tmp_path)!r}), 0)
+assert "torch" not in sys.modules and importlib.util.find_spec("torch")
+"""
+    finish(spawn(program=program))
+    assert list(tmp_path.glob("tensorboard/events*"))
 
 
 def test_two_steps_of_sgd_move_weights_and_batch_norm_as_in_pytorch():

@@ -11,7 +11,7 @@ from instdisc_jax.explore.sketches import SIDE
 
 _CORNERS = 12  # The fewest from which to align.
 _LEAST_AREA = 0.64  # That a crop keeps.
-_TEXTURE = 0.4  # The correlation of two sketches from which a crop is worth a look.
+_TEXTURE = 0.3  # The correlation of two sketches from which a crop is worth a look.
 # Where a crop may start along a side, and its length; then the matrices that cut a sketch so.
 _CUTS = np.array([(a, 40 - a - b) for a in range(10) for b in range(10 - a)]) / 40
 _PLACES = _CUTS[:, :1] * SIDE + _CUTS[:, 1:] * (np.arange(SIDE) + 0.5) - 0.5

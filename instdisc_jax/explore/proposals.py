@@ -9,7 +9,8 @@ from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
 
 ALIKE, _CLOSE, SURE = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.
 # A copy stands out: it is at most this share as far as the tenth nearest.
-_TURNED_SHARE, _EMBEDDED_SHARE, _CROPPED_SHARE = 0.6, 0.45, 0.85
+_TURNED_SHARE, _EMBEDDED_SHARE, _CROPPED_SHARE = 0.6, 0.25, 0.7
+_FINE_SHARE = 0.9  # For crops of larger pictures, whose fine print a sketch garbles.
 _WAVES, _STEADY = 16, 9  # Waves along each side: of detail, and of what survives a crop.
 _ZOOM = 0.9  # What a typical crop keeps of each side.
 _CHUNK = 4096
@@ -56,6 +57,7 @@ class Proposals:
         self._turned = np.where(upper, size + swapped, np.abs(size - swapped)).reshape(
             len(size), -1
         )
+        self._cut_shares = np.where(notes["size"].max(1) > 4 * SIDE, _FINE_SHARE, _CROPPED_SHARE)
         self._embeddings, whole = embeddings, _chunks(notes["sketches"][:, WHOLE])
         self._whole, self._cut = (
             np.concatenate([_unmoved(x, zoom) for x in whole]) for zoom in (1, _ZOOM)
@@ -75,11 +77,13 @@ class Proposals:
         wanted[likest] |= alike[likest] > _CLOSE
         found = [owners[pairs[wanted]]]
         rows = np.arange(len(asking))
-        pairs, shares = _near(self._embeddings, rows, asking, among)
-        found.append(pairs[shares < _EMBEDDED_SHARE])
-        for queries, most in (self._whole, _TURNED_SHARE), (self._cut, _CROPPED_SHARE):
-            pairs, shares = _near(self._whole, rows, asking, among, queries)
-            found.append(pairs[shares < most])
+        for points, queries, most in (
+            (self._embeddings, None, np.full(len(rows), _EMBEDDED_SHARE)),
+            (self._whole, None, np.full(len(rows), _TURNED_SHARE)),
+            (self._whole, self._cut, self._cut_shares),
+        ):
+            pairs, shares = _near(points, rows, asking, among, queries)
+            found.append(pairs[shares < most[pairs[:, 0]]])
         return {(a, b) for a, b in np.sort(np.concatenate(found)).tolist() if a != b}
 
 

@@ -9,7 +9,7 @@ from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
 
 ALIKE, _CLOSE, SURE = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.
 # A copy stands out: it is at most this share as far as the tenth nearest.
-_TURNED_SHARE, _EMBEDDED_SHARE, _CROPPED_SHARE = 0.6, 0.25, 0.7
+_EMBEDDED_SHARE, _TURNED_SHARE, _UNCUT_SHARE, _CROPPED_SHARE = 0.25, 0.42, 0.6, 0.7
 _FINE_SHARE = 0.9  # For crops of larger pictures, whose fine print a sketch garbles.
 _WAVES, _STEADY = 16, 9  # Waves along each side: of detail, and of what survives a crop.
 _ZOOM = 0.9  # What a typical crop keeps of each side.
@@ -79,7 +79,7 @@ class Proposals:
         rows = np.arange(len(asking))
         for points, queries, most in (
             (self._embeddings, None, np.full(len(rows), _EMBEDDED_SHARE)),
-            (self._whole, None, np.full(len(rows), _TURNED_SHARE)),
+            (self._whole, None, np.full(len(rows), _UNCUT_SHARE)),
             (self._whole, self._cut, self._cut_shares),
         ):
             pairs, shares = _near(points, rows, asking, among, queries)

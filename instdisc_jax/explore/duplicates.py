@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from instdisc_jax.data.workers import cores
@@ -180,5 +181,6 @@ def groups(
         raise InputError("--against holds every picture of the gallery; give a different set.")
     members = [x for files in (own, other) for x in sorted(files.values(), key=lambda x: x.row)]
     judge = _Judge(members, threshold)
-    found = _groups(judge, _heaps(judge), len(own) if against else 0)
+    with threadpool_limits(1, "blas"):  # Its threads would spin between small products.
+        found = _groups(judge, _heaps(judge), len(own) if against else 0)
     return found + sorted(linked, key=lambda group: group[0].id)

@@ -11,7 +11,7 @@ ALIKE, _CLOSE, SURE = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.
 # A copy stands out: it is at most this share as far as the tenth nearest.
 _EMBEDDED_SHARE, _TURNED_SHARE, _UNCUT_SHARE, _CROPPED_SHARE = 0.25, 0.42, 0.6, 0.7
 _FINE_SHARE = 0.9  # For crops of larger pictures, whose fine print a sketch garbles.
-_WAVES, _STEADY = 16, 9  # Waves along each side: of detail, and of what survives a crop.
+_WAVES, _STEADY = 16, 8  # Waves along each side: of detail, and of what survives a crop.
 _ZOOM = 0.9  # What a typical crop keeps of each side.
 _CHUNK = 4096
 

@@ -2,9 +2,11 @@
 
 import logging
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from instdisc_jax.config import flatten
 from instdisc_jax.data import paths
@@ -55,10 +57,13 @@ def render(run: Run, request: Request) -> str:
     log.info("Embedding the pictures.")
     found = gallery.of(run, request.gallery)
     other = None if request.against is None else gallery.of(run, request.against)
-    log.info("Looking for copies among %d.", len(found.ids))
-    groups = duplicates.groups(found, request.threshold, other)
-    log.info("Judging the embeddings, and drawing the map.")
-    data, shown = _content(run, request, found, groups)
+    log.info("Drawing the map, and looking for copies among %d.", len(found.ids))
+    near = others(found.embeddings, np.arange(len(found.ids)), NEIGHBORS)
+    with ThreadPoolExecutor(1) as pool:  # Comparing small pictures leaves cores idle.
+        drawn = pool.submit(projection.project, found.embeddings, near[1])
+        groups = duplicates.groups(found, request.threshold, other)
+    log.info("Judging the embeddings.")
+    data, shown = _content(run, request, found, groups, near, drawn.result())
     log.info("Making thumbnails.")
     each = max(MOST_BYTES - len(page.render(data, [])), MOST_BYTES / 4) / len(shown)
     urls = thumbnails.of(found, [x.row for x in shown if x.gallery is found], each)
@@ -67,12 +72,16 @@ def render(run: Run, request: Request) -> str:
 
 
 def _content(
-    run: Run, request: Request, found: Gallery, groups: list[duplicates.Group]
+    run: Run,
+    request: Request,
+    found: Gallery,
+    groups: list[duplicates.Group],
+    near: Nearest,
+    places: Float[np.ndarray, "n 2"],
 ) -> tuple[dict[str, Any], list[duplicates.Member]]:
     """Also gives the pictures that have thumbnails, which come first in the page's numbering."""
     count, labels, records = len(found.ids), found.labels(), metrics.read(run.path)
     members = [x for group in groups for x in group]
-    near = others(found.embeddings, np.arange(count), NEIGHBORS)
     kept = ~np.isin(np.arange(count), [x.row for x in members if x.kind and x.gallery is found])
     outliers, doubts = (
         oddities.outliers(found.embeddings, near, kept),
@@ -112,7 +121,7 @@ def _content(
             for x in every.values()
         ],
         "labels": [int(labels[row]) if own else -1 for own, row in every],
-        "cells": _cells(found, mapped, near),
+        "cells": projection.cells(places[mapped]).tolist(),
         "neighbors": [ours(rows) for rows in near[1][mapped].tolist()],
         "similarities": np.rint(1000 * near[0][mapped]).astype(int).tolist(),
         "columns": list(map(spreadsheet.cell, duplicates.COLUMNS)),
@@ -151,10 +160,6 @@ def _judged(
     facts = evidence.gather(run, found, rows, made[:, 0], records)
     urls = [[thumbnails.data_url(x, 8000) for x in some] for some in made[:_EXAMPLES]]
     return verdict.of(run, facts, len(made), source), list(zip(rows.tolist(), urls, strict=False))
-
-
-def _cells(found: Gallery, mapped: list[int], near: Nearest) -> list[list[int]]:
-    return projection.cells(projection.project(found.embeddings, near[1])[mapped]).tolist()
 
 
 def _commands(run: Run, request: Request, source: str) -> dict[str, str]:

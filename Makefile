@@ -12,8 +12,7 @@ test: .venv/has-test
 
 # The rest. Needs Chromium with its chromedriver, and downloads PyTorch and five models.
 test-full: .venv/has-test .venv/has-full
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/full $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal -o norecursedirs= -m slow $(ARGS)
 
 # With the lowest version of each package that setup.cfg allows.
 test-oldest: | $(BIN)/uv

@@ -79,3 +79,10 @@ def trained(tmp_path_factory, pictures):
     workdir = tmp_path_factory.mktemp("runs") / "trained"
     assert main(["train", str(pictures), f"--workdir={workdir}", *flags()]) == 0
     return workdir
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "full":
+            item.add_marker(pytest.mark.slow)

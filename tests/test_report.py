@@ -3,15 +3,19 @@
 import base64
 import shlex
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import flags, reported, scene, unit, write
 
 import instdisc_jax
+from instdisc_jax.config import preset, updated
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.evaluate.neighbors import others
 from instdisc_jax.explore import projection, report, thumbnails
+from instdisc_jax.explore.evidence import OURS, PIXELS, Evidence
+from instdisc_jax.explore.verdict import of as verdict_of
 
 # Collapse: each embedding is only drawn towards its row.
 RUNS = {
@@ -86,3 +90,13 @@ def test_a_thumbnail_shrinks_to_its_share_of_the_file():
     url = thumbnails.data_url(noise, 2000)
     photo = Photo(base64.b64decode(url.partition(",")[2]))
     assert 1000 < len(url) <= 2000 and photo.height == pytest.approx(2 * photo.width, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "headline"),
+    [({OURS: 90, PIXELS: 60}, "This pretrained encoder suits"), ({}, "There is too little")],
+)
+def test_an_imported_encoder_is_judged_only_by_labels(accuracy, headline):
+    run = SimpleNamespace(step=0, path="run", config=updated(preset("auto"), {"data.source": ""}))
+    evidence = Evidence(100, 0.3, 20, None, None, accuracy, 100, {OURS: 80})
+    assert verdict_of(run, evidence, 100, "demo")["headline"].startswith(headline)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 SUGGESTED = "hf:facebook/dinov2-small"
 
 # Rough forward costs of a pixel, relative to `tiny`; a small stem multiplies it by 16.
-_COST = {"tiny": 1, "swift": 2, "swift_deep": 8, "compact": 50}
+_COST = {"tiny": 1, "swift": 1.25, "swift_deep": 8, "compact": 50}
 _COST |= {"resnet18": 12, "resnet34": 24, "resnet50": 30, "resnet101": 55, "resnet152": 80}
 _COST |= {"alexnet": 5, "vgg16": 100, "vit_tiny": 8, "vit_small": 30, "vit_base": 115}
 _COST |= {"vit_large": 400}

@@ -11,6 +11,7 @@
 #   --zone=ZONE         default: $CLOUDSDK_COMPUTE_ZONE
 #   --dry-run           print the gcloud commands and run none
 
+# shellcheck disable=SC2128,SC2178 # It takes "lines" for the array that Bats has.
 # shellcheck source-path=SCRIPTDIR source=common.sh
 source "$(dirname "$0")/common.sh"
 worker=all lines=20 no_follow=

@@ -203,7 +203,8 @@ def test_a_loss_that_stays_non_finite_stops_training(cli, pictures):
 
 def test_collapse_divergence_and_starvation_are_each_told_once(caplog):
     sound = {"loss": 5.0, "epoch": 3, "skipped": 0, "batch_similarity": 0.1, "data_wait": 0.0}
-    watch = health.Health(small({"loss.ramp": 0.5, "loss.soft_weight": 0.0}))
+    terms = {"loss.bank_weight": 1.0, "loss.negatives": 4096, "loss.soft_weight": 0.0}
+    watch = health.Health(small(terms | {"loss.ramp": 0.5}))
     watch.check(10, sound | {"loss": 0.1, "epoch": 1})  # Its terms are still gaining weight.
     watch.check(30, sound)
     assert not caplog.text

@@ -1,4 +1,4 @@
-"""CIFAR-10 from nothing, in about 20 minutes on two CPU cores: 78.3% kNN with the flags below.
+"""CIFAR-10 from nothing, in under an hour on two CPU cores: 79.6% kNN with the flags below.
 
 python main.py --config=configs/cifar10_cpu.py [--config.data.source=FOLDER] [--minutes=N]
 instdisc eval RUN --layer=grid --whiten --mirror
@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
     config.loss.ramp = 1.0
     config.optim.learning_rate = 0.01
     config.train.batch_size = 256
-    config.train.epochs = 18
+    config.train.epochs = 36
     config.eval.k = 200
     config.eval.temperature = 0.07
     config.eval.every_epochs = 20

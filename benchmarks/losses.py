@@ -4,7 +4,9 @@ The recipe was chosen on held-out training images. These are final figures, on t
 """
 
 import dataclasses
+import os
 import statistics
+import sys
 import time
 from typing import Any
 from unittest import mock
@@ -54,7 +56,7 @@ def _step_seconds() -> dict[str, float]:
 def _run(source: str, name: str, seed: int, steps: int) -> list[float]:
     config, dataset = _config(name, seed), open_source(source)
     with mock.patch.object(recipe, "total_steps", lambda *_: steps):
-        embedder = validation.train(config, dataset.train).embedder
+        embedder, seconds, _ = validation.train(config, dataset.train)
     splits, found = (dataset.train, labelled.test_split(dataset)), []
     for layer in "embedding", "grid":
         train, test = (
@@ -63,22 +65,25 @@ def _run(source: str, name: str, seed: int, steps: int) -> list[float]:
         if layer == "grid":
             train, test = whitening.whitened(train, test)
         found.append(baselines.accuracies(train, test, (200,), config.eval.temperature)[200])
-    return found
+    print(f"{name}, seed {seed}: {found[0]:.2f}, {found[1]:.2f}; {seconds:.0f} s", file=sys.stderr)
+    return [seconds, *found]
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("source", help="CIFAR-10")
-    options.add_argument("--seconds", type=float, default=150, help="of steps, for each run")
+    options.add_argument("--seconds", type=float, default=600, help="of steps, for each run")
     given = options.parse_args()
     with one_core_each() as pool:
-        timed = pool.submit(_step_seconds).result()
-        steps = {name: round(given.seconds / each) for name, each in timed.items()}
+        # On every core at once, as in the runs: cores may slow one another.
+        timed = [pool.submit(_step_seconds) for _ in os.sched_getaffinity(0)]
+        each = {name: statistics.mean(x.result()[name] for x in timed) for name in VARIANTS}
+        steps = {name: round(given.seconds / each[name]) for name in VARIANTS}
         runs = {
             name: [pool.submit(_run, given.source, name, seed, steps[name]) for seed in range(3)]
             for name in VARIANTS
         }
-        print("| | Steps | kNN, embedding | kNN, grid, whitened |\n|---|---|---|---|")
+        print("| | Steps | Seconds | kNN, embedding | kNN, grid, whitened |\n|---|---|---|---|---|")
         for name, futures in runs.items():
             columns = zip(*(x.result() for x in futures), strict=True)
             cells = (f"{statistics.mean(x):.1f} ± {statistics.stdev(x):.1f}" for x in columns)

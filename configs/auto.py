@@ -29,8 +29,7 @@ def get_config() -> ConfigDict:
     config.loss.bank_weight = 0.5
     config.loss.batch_weight = 1.0
     config.optim.name = "muon"
-    config.optim.learning_rate = AUTO
-    config.optim.weight_decay = 0.1
+    config.optim.learning_rate = config.optim.weight_decay = AUTO
     config.optim.schedule = "linear"
     config.optim.warmup = 0.02
     config.eval.k = 20

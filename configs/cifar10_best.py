@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.loss.temperature = 0.2
     config.loss.negatives = 4096
     config.optim.learning_rate = 0.004
+    config.optim.weight_decay = 0.1
     config.train.batch_size = 512
     config.train.epochs = 200
     config.eval.k = 200

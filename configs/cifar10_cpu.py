@@ -20,6 +20,7 @@ def get_config() -> ConfigDict:
     config.loss.soft_temperature = 0.04
     config.loss.ramp = 1.0
     config.optim.learning_rate = 0.01
+    config.optim.weight_decay = 0.1
     config.train.batch_size = 256
     config.train.epochs = 36
     config.eval.k = 200

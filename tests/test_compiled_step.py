@@ -14,7 +14,7 @@ from instdisc_jax.config import updated
 from instdisc_jax.training import automatic, recipe
 
 CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "optim.learning_rate": 0.01}
-CHOSEN = {"augment.size": 0, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
+CHOSEN = {"augment.size": 0, "loss.soft_weight": 1.0, "loss.ramp": 1.0, "optim.weight_decay": 0.1}
 CHEAP |= CHOSEN
 
 

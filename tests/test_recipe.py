@@ -83,15 +83,17 @@ def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trai
 @pytest.mark.parametrize(
     ("count", "changes", "expected"),
     [
-        (5000, {}, ["swift", 24, 5.0, 1.0]),
-        (500_000, {}, ["swift", 24, 0.0, 0.0]),  # Too few epochs.
-        (5000, {"loss.name": "nce", "model.name": "tiny"}, ["tiny", 0, 0.0, 0.0]),
-        (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift", 24, 2.0, 0.5]),
+        (5000, {}, ["swift", 24, 5.0, 1.0, 0.3]),
+        (500_000, {}, ["swift", 24, 0.0, 0.0, 0.1]),  # Too few epochs.
+        (5000, {"loss.name": "nce", "model.name": "tiny"}, ["tiny", 0, 0.0, 0.0, 0.1]),
+        (5000, {"model.name": "tiny"}, ["tiny", 0, 5.0, 1.0, 0.1]),
+        (5000, {"optim.weight_decay": 0.05}, ["swift", 24, 5.0, 1.0, 0.05]),
+        (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift", 24, 2.0, 0.5, 0.3]),
     ],
 )
-def test_auto_takes_soft_targets_only_where_the_bank_is_fresh(count, changes, expected):
+def test_auto_takes_soft_targets_and_more_decay_only_in_long_runs(count, changes, expected):
     config = automatic.resolve(updated(instdisc_jax.preset("auto"), changes), count, 32)
-    keys = "model.name", "augment.size", "loss.soft_weight", "loss.ramp"
+    keys = "model.name", "augment.size", "loss.soft_weight", "loss.ramp", "optim.weight_decay"
     assert [config[key] for key in keys] == expected
 
 

@@ -30,6 +30,8 @@ _CORE_BUDGET, _ACCELERATOR_BUDGET = 3.0e8, 2.0e12
 _EPOCHS = (5, 400)
 # Soft targets trust the bank. With fewer epochs its rows are too stale, and they do harm.
 _SOFT_EPOCHS, _SOFT_WEIGHT = 25, 5.0
+_DECAY, _LONG_DECAY = 0.1, 0.3  # The second was tried only with swift.
+BY_EPOCHS = "loss.soft_weight", "loss.ramp", "optim.weight_decay"
 _FEW = 20_000  # Pictures.
 _ADAPTING_VIEWS, _ADAPTING_EPOCHS = 6000, 3  # A head has learned what it can from so many.
 
@@ -88,17 +90,19 @@ def resolve(config: ConfigDict, num_instances: int, short_side: int) -> ConfigDi
     choose("train.batch_size", devices.round_up(max(min(largest, num_instances // 4), 8)))
     choose("train.epochs", _epochs(config, num_instances))
     choose("optim.learning_rate", 0.001 if config.init else 0.01)  # Gently with trained weights.
-    return with_soft_targets(config)
+    return for_epochs(config)
 
 
-def with_soft_targets(config: ConfigDict) -> ConfigDict:
+def for_epochs(config: ConfigDict) -> ConfigDict:
     """The choices that follow from the number of epochs."""
     loss = config.loss
     ours = loss.name == "infonce" and loss.bank_weight and loss.batch_weight and not config.init
-    weight = _SOFT_WEIGHT if ours and config.train.epochs >= _SOFT_EPOCHS else 0.0
+    long = ours and config.train.epochs >= _SOFT_EPOCHS
+    weight = _SOFT_WEIGHT if long else 0.0
     weight = weight if loss.soft_weight == AUTO else loss.soft_weight
-    ramp = float(weight > 0) if loss.ramp == AUTO else loss.ramp
-    return updated(config, {"loss.soft_weight": weight, "loss.ramp": ramp})
+    decay = _LONG_DECAY if long and config.model.name == "swift" else _DECAY
+    chosen = dict(zip(BY_EPOCHS, (weight, float(weight > 0), decay), strict=True))
+    return updated(config, {key: x for key, x in chosen.items() if config[key] == AUTO})
 
 
 def suggest_pretrained(given: ConfigDict, num_instances: int) -> None:
@@ -116,7 +120,7 @@ def announce(given: ConfigDict, config: ConfigDict) -> None:
     chosen.pop("data.stored_size", None)
     chosen.pop("data.processes", None)  # Chosen on each machine anew.
     if config.train.minutes:
-        chosen = {k: x for k, x in chosen.items() if not k.startswith(("train.epochs", "loss."))}
+        chosen = {k: x for k, x in chosen.items() if k not in ("train.epochs", *BY_EPOCHS)}
     if not has_stem(config.model.name):
         chosen.pop("model.stem", None)
     if chosen:

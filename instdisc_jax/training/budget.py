@@ -54,7 +54,7 @@ def sized(plan: Plan, given: ConfigDict, began: float, embedded: int) -> Plan:
             "Even one epoch takes longer than %g minutes; training one.", config.train.minutes
         )
     config = updated(config, {"train.epochs": max(epochs, 1)})
-    config = automatic.with_soft_targets(updated(config, {"loss": given.loss}))
+    config = automatic.for_epochs(updated(config, {key: given[key] for key in automatic.BY_EPOCHS}))
     limits.require_room(config, count)
     log.info("Chose train.epochs=%d for %g minutes.", config.train.epochs, config.train.minutes)
     return plan._replace(config=config)

@@ -38,6 +38,15 @@ def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, 
     assert result["top1"] > 60 and result["method"].endswith("mirror images averaged, whitened")
 
 
+def test_a_budget_chooses_anew_what_follows_from_the_epochs(cli, pictures, monkeypatch):
+    command = [x for x in flags({"model.name": "swift"}) if "train.epochs" not in x]
+    monkeypatch.setattr(budget, "clock", itertools.count(1).__next__)
+    # With no budget, so few pictures would get a long run, with soft targets and more decay.
+    cli(pictures, *command, "--minutes=1", "--workdir=run", "--config.train.stop_after_steps=1")
+    config = instdisc_jax.load("run").config
+    assert [config[key] for key in automatic.BY_EPOCHS] == [0.0, 0.0, 0.1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -15,7 +15,7 @@ from PIL import Image
 import instdisc_jax
 from benchmarks.measuring import instdisc, parser, seconds
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.explore.search import search
+from instdisc_jax.gallery.search import search
 from tests.full.browsing import chromium
 
 PAN = """

@@ -14,7 +14,7 @@ from benchmarks import folders
 from benchmarks.measuring import parser
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import labelled
-from instdisc_jax.explore import gallery, labelling
+from instdisc_jax.gallery import labelling, store
 
 LABELS = 100
 
@@ -30,7 +30,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as root:
         pool, asked = (str(folders.write(x, Path(root, str(len(x))))) for x in (train, test))
-        found, accuracies = gallery.of(run, pool), dict[str, list[float]]()
+        found, accuracies = store.of(run, pool), dict[str, list[float]]()
         for seed in range(5):
             chance = np.random.default_rng(seed).permutation(len(train))[:LABELS].tolist()
             chosen = labelling.select(found.embeddings, LABELS, seed)

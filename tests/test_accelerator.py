@@ -10,9 +10,10 @@ from support import assert_same, small, stored, unit
 import instdisc_jax
 from instdisc_jax import devices
 from instdisc_jax.evaluate import neighbors
+from instdisc_jax.method import optim
 from instdisc_jax.models import layers
 from instdisc_jax.runs import metrics
-from instdisc_jax.training import automatic, optim
+from instdisc_jax.training import automatic
 
 
 def test_training_in_bfloat16_follows_float32_and_stores_float32(

@@ -12,7 +12,8 @@ from support import flags, logged_steps, scene, spawn, write
 
 import instdisc_jax
 from instdisc_jax.cli import main
-from instdisc_jax.explore import duplicates, report
+from instdisc_jax.duplicates import groups as duplicates
+from instdisc_jax.report import build as report
 from instdisc_jax.runs import metrics
 
 

@@ -8,7 +8,8 @@ from hard import COPIES, PHOTO, text, write_copies, write_distinct
 from support import scene, write
 
 import instdisc_jax
-from instdisc_jax.explore import duplicates, gallery
+from instdisc_jax.duplicates import groups as duplicates
+from instdisc_jax.gallery import store
 
 
 def rows(path):
@@ -83,7 +84,7 @@ def test_against_finds_leaks_and_never_offers_a_link_for_removal(cli, trained, t
 def test_a_file_that_goes_while_comparing_is_no_copy(trained, tmp_path):
     write(tmp_path / "photos/a.png", scene(0))
     write(tmp_path / "photos/b.jpg", scene(0))
-    found = gallery.of(instdisc_jax.load(trained), str(tmp_path / "photos"))
+    found = store.of(instdisc_jax.load(trained), str(tmp_path / "photos"))
     assert len(duplicates.groups(found)) == 1
     (tmp_path / "photos/a.png").unlink()
     assert duplicates.groups(found) == []

@@ -9,7 +9,7 @@ import pytest
 from support import flags, scene, write
 
 import instdisc_jax
-from instdisc_jax.explore import gallery, labelling
+from instdisc_jax.gallery import labelling, store
 from instdisc_jax.runs.embedding import Embedder
 
 
@@ -106,11 +106,11 @@ def test_embeddings_stored_in_format_1_serve_until_the_pictures_are_back(cli, pi
     sketches = np.stack([scene(max(n, 1), 24, 24)[..., 0] for n in range(74)])
     np.savez("run/embeddings.npz", **old | {"sketches": sketches, "embeddings": -right})
     folder.rename("away")
-    np.testing.assert_array_equal(gallery.of(instdisc_jax.load("run")).embeddings, -right)
+    np.testing.assert_array_equal(store.of(instdisc_jax.load("run")).embeddings, -right)
     found = cli("duplicates", "run", "--json")
     assert len(found.json) == 1 and "look first" in found.err
     (tmp_path / "away").rename(folder)
-    np.testing.assert_array_equal(gallery.of(instdisc_jax.load("run")).embeddings, right)
+    np.testing.assert_array_equal(store.of(instdisc_jax.load("run")).embeddings, right)
 
 
 def test_parquet_has_a_map_and_the_neighbours_of_search(cli, trained, pictures):
@@ -167,6 +167,6 @@ def test_select_gives_as_many_as_asked_even_of_copies():
 
 def test_damaged_stored_embeddings_are_made_again(trained, tmp_path):
     run = instdisc_jax.load(shutil.copytree(trained, tmp_path / "run"))
-    expected = gallery.of(run).embeddings
+    expected = store.of(run).embeddings
     (tmp_path / "run/embeddings.npz").write_bytes(b"PK\x03\x04 and no more")
-    np.testing.assert_array_equal(gallery.of(run).embeddings, expected)
+    np.testing.assert_array_equal(store.of(run).embeddings, expected)

@@ -10,8 +10,9 @@ from PIL import Image
 from support import flags, scene, write
 
 import instdisc_jax
-from instdisc_jax.data import arrays, crops
+from instdisc_jax.data import crops
 from instdisc_jax.data.decode import Photo, Unreadable
+from instdisc_jax.data.sources import arrays
 
 
 def test_every_form_decodes_to_the_photo(tmp_path):

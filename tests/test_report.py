@@ -13,9 +13,10 @@ import instdisc_jax
 from instdisc_jax.config import preset, updated
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.evaluate.neighbors import others
-from instdisc_jax.explore import projection, report, thumbnails
-from instdisc_jax.explore.evidence import OURS, PIXELS, Evidence
-from instdisc_jax.explore.verdict import of as verdict_of
+from instdisc_jax.gallery import projection, thumbnails
+from instdisc_jax.report import build as report
+from instdisc_jax.report.evidence import OURS, PIXELS, Evidence
+from instdisc_jax.report.verdict import of as verdict_of
 
 # Collapse: each embedding is only drawn towards its row.
 RUNS = {
@@ -97,6 +98,6 @@ def test_a_thumbnail_shrinks_to_its_share_of_the_file():
     [({OURS: 90, PIXELS: 60}, "This pretrained encoder suits"), ({}, "There is too little")],
 )
 def test_an_imported_encoder_is_judged_only_by_labels(accuracy, headline):
-    run = SimpleNamespace(step=0, path="run", config=updated(preset("auto"), {"data.source": ""}))
+    run = SimpleNamespace(step=0, path="run", settings=updated(preset("auto"), {"data.source": ""}))
     evidence = Evidence(100, 0.3, 20, None, None, accuracy, 100, {OURS: 80})
     assert verdict_of(run, evidence, 100, "demo")["headline"].startswith(headline)

@@ -10,8 +10,7 @@ from prepared import prepare
 from support import flags
 
 import instdisc_jax
-from instdisc_jax.data import tfrecord
-from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.sources import open_source, tfrecord
 from instdisc_jax.errors import RunError
 
 
@@ -80,7 +79,7 @@ def test_the_advice_to_prepare_names_the_folder_that_is_searched(cli, tmp_path, 
 
 def test_tfds_opens_where_there_is_no_resource_module(tmp_path, pictures, monkeypatch):
     folder = prepare(tmp_path, open_source(pictures), "tfrecord")
-    module = importlib.import_module("instdisc_jax.data.tfds")
+    module = importlib.import_module("instdisc_jax.data.sources.tfds")
     monkeypatch.setitem(sys.modules, "resource", None)
     importlib.reload(module)
     monkeypatch.setattr(module, "sys", types.SimpleNamespace(platform="win32"))

@@ -24,8 +24,9 @@ from instdisc_jax.cli import pipeline
 from instdisc_jax.config import AUTO, flatten, validate
 from instdisc_jax.data import batches, paths
 from instdisc_jax.data.sources import open_source
+from instdisc_jax.method import optim
 from instdisc_jax.runs import metrics
-from instdisc_jax.training import automatic, health, optim, recipe
+from instdisc_jax.training import automatic, health, recipe
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from instdisc_jax.cli import converting, evaluating, exploring, runtime, training
+from instdisc_jax.cli import converting, duplicates, evaluating, gallery, report, runtime, training
 from instdisc_jax.errors import AllRefuse, InputError, RunError
 
 
@@ -30,7 +30,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         epilog="Exit status: 0 done; 2 wrong input; 75 saved and stopped by a signal; 1 else.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in training, evaluating, exploring, converting:
+    for module in training, evaluating, gallery, duplicates, report, converting:
         module.add_commands(commands)
     if arguments and arguments[0] not in (*commands.choices, "-h", "--help"):
         source = arguments[0] == "demo" or ":" in arguments[0] or os.path.isdir(arguments[0])

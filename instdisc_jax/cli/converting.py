@@ -5,8 +5,7 @@ import importlib.util
 import logging
 from typing import Any
 
-from instdisc_jax.cli.evaluating import add_run, open_run
-from instdisc_jax.cli.training import overrides
+from instdisc_jax.cli.arguments import add_run, open_run, overrides
 from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -6,29 +6,7 @@ import json
 from typing import Any
 
 from instdisc_jax.cli import runtime
-from instdisc_jax.cli.training import TRUST, overrides
-from instdisc_jax.errors import InputError
-
-LAYERS = "conv1 to conv5, grid, pooled or embedding"
-
-
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="the work directory of a training or an import")
-    parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
-    parser.add_argument("--trust-code", action="store_true", help=TRUST)
-
-
-def open_run(options: argparse.Namespace, *settable: str) -> Any:
-    from instdisc_jax.config import updated, validate
-    from instdisc_jax.runs.run import load
-
-    run = load(options.run, options.step, trust_code=options.trust_code)
-    run.config = updated(run.config, changes := overrides(options))
-    validate(run.config)
-    for key in changes.keys() - set(settable):
-        raise InputError(f"This command cannot change {key}, only {', '.join(settable)}.")
-    _ = run.architecture  # Any refusal comes before the work.
-    return run
+from instdisc_jax.cli.arguments import LAYERS, add_run, open_run
 
 
 def add_commands(commands: Any) -> None:

@@ -9,7 +9,7 @@ from etils import epath
 
 from instdisc_jax.data import paths
 from instdisc_jax.errors import InputError
-from instdisc_jax.explore import spreadsheet
+from instdisc_jax.gallery import spreadsheet
 from instdisc_jax.runs import layout
 
 

@@ -12,16 +12,16 @@ from ml_collections import ConfigDict
 from instdisc_jax import devices
 from instdisc_jax.config import updated, validate
 from instdisc_jax.convert import importing
-from instdisc_jax.data import arrays, paths
-from instdisc_jax.data.sources import open_source
+from instdisc_jax.data import paths
+from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import Monitor
-from instdisc_jax.explore import gallery
-from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.gallery import store
+from instdisc_jax.runs import checkpoint, hosts, layout
 from instdisc_jax.runs.run import Pretrained, load
-from instdisc_jax.training import budget, hosts, planning, pretraining
+from instdisc_jax.training import budget, planning, pretraining
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def train_on(
         if not pretraining.train(plan, path, Monitor(plan.config, dataset, plan.split)):
             return
         if embeds:
-            gallery.refresh(load(path, trust_code=True), dataset)
+            store.refresh(load(path, trust_code=True), dataset)
     if config.eval.baselines:
         try:
             comparison = baselines.compare(load(path, trust_code=True), dataset)

@@ -16,9 +16,9 @@ from instdisc_jax.data import paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import Diverged, InputError
 from instdisc_jax.evaluate import labelled, protocols, results
-from instdisc_jax.runs import checkpoint
+from instdisc_jax.runs import checkpoint, hosts
 from instdisc_jax.runs.run import load
-from instdisc_jax.training import hosts, recipe
+from instdisc_jax.training import recipe
 
 log = logging.getLogger(__name__)
 

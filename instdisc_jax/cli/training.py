@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from instdisc_jax.cli import runtime
+from instdisc_jax.cli.arguments import SOURCE, TRUST, overrides
 from instdisc_jax.errors import InputError
 
-SOURCE = "a folder of pictures; .csv, .parquet, .tar or .npz files; tfds:NAME; demo; synthetic:N"
-TRUST = "import the encoder or loss that the run names"
 _KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epochs=10."
 
 
@@ -33,15 +32,6 @@ def add_commands(commands: Any) -> None:
     table.add_argument("--workdir", metavar="DIR", help="default: runs/table-NAME-SOURCE")
     runtime.add_host_flags(table)
     table.set_defaults(command=_table, overrides={})
-
-
-def overrides(options: argparse.Namespace, source: str | None = None) -> dict[str, Any]:
-    from instdisc_jax.config import parse
-
-    changes = {key: parse(key, text) for key, text in options.overrides.items()}
-    if source is not None and changes.setdefault("data.source", source) != source:
-        raise InputError(f"Both {source} and data.source={changes['data.source']} are given.")
-    return changes
 
 
 def _name(source: str) -> str:

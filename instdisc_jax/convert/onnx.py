@@ -124,7 +124,7 @@ def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Val
 
 
 def model_of(run: Run) -> onnx.ModelProto:
-    data, size, names = run.config.data, run.config.data.image_size, ("embedding", "pooled")
+    data, size, names = run.settings.data, run.settings.data.image_size, ("embedding", "pooled")
     apply = encoder.build(dataclasses.replace(run.architecture, on_cpu=False), training=False).apply
 
     def forward(weights: Any, images: jax.Array) -> list[jax.Array]:

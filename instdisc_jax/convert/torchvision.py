@@ -35,7 +35,7 @@ def to_ours(x: np.ndarray) -> np.ndarray:
 
 def state_dict(run: Run) -> Tensors:
     """A linear head becomes `fc`. Otherwise `fc` is zeros, there only so that loading is strict."""
-    model = run.config.model
+    model = run.settings.model
     if model.name not in RESNETS:
         raise InputError(
             f"torchvision has no {model.name} like ours; use --format=onnx, or train with "
@@ -58,7 +58,7 @@ def state_dict(run: Run) -> Tensors:
 
 
 def usage(run: Run) -> str:
-    model, data = run.config.model, run.config.data
+    model, data = run.settings.model, run.settings.data
     linear = model.head == "linear"
     text = f"It loads into net = torchvision.models.{model.name}"
     text += f"(num_classes={model.dim})" if linear else "()"

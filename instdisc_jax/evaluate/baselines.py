@@ -7,9 +7,9 @@ from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.evaluate import knn, labelled, results
+from instdisc_jax.runs import embedding
 from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
-from instdisc_jax.training import recipe
 
 KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
@@ -31,12 +31,12 @@ def accuracies(
 
 
 def compare(run: Run, dataset: Dataset) -> str:
-    config, splits = run.config, (dataset.train, labelled.test_split(dataset))
+    config, splits = run.settings, (dataset.train, labelled.test_split(dataset))
     labels = [labelled.all_labels(split) for split in splits]
     labelled.review(dataset, labels[0], labels[1], dataset.train)
     (k, words), temperature = labelled.usable_k(config.eval.k, labels[0]), config.eval.temperature
     data = config.data
-    untrained = Embedder.of(config, devices.replicate(recipe.untrained(config)))
+    untrained = Embedder.of(config, devices.replicate(embedding.untrained(config)))
     rows = {}
     for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
         train, test = (labelled.examples(embedder, split) for split in splits)

@@ -11,9 +11,8 @@ from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
-from instdisc_jax.runs import layout
+from instdisc_jax.runs import hosts, layout
 from instdisc_jax.runs.run import Run
-from instdisc_jax.training import hosts
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +36,8 @@ class Request:
 
 def settings_of(run: Run, request: Request) -> dict[str, Any]:
     """Everything that the result depends on. Refuses flags that the protocol would ignore."""
-    protocol, settings = request.protocol, run.config.eval
-    defaults: dict[str, Any] = {"data": run.config.data.source, "layer": "pooled", "seed": 0}
+    protocol, settings = request.protocol, run.settings.eval
+    defaults: dict[str, Any] = {"data": run.settings.data.source, "layer": "pooled", "seed": 0}
     if protocol == "knn":
         defaults = {"data": defaults["data"], "layer": "embedding", "k": settings.k, "bank": False}
     elif protocol == "linear":
@@ -68,10 +67,10 @@ def settings_of(run: Run, request: Request) -> dict[str, Any]:
 def evaluate(run: Run, request: Request) -> results.Result:
     with hosts.together():
         asked = settings_of(run, request)
-        dataset = open_source(asked["data"], run.config.data.tfds_dir)
+        dataset = open_source(asked["data"], run.settings.data.tfds_dir)
         labelled.test_split(dataset)
     hosts.require_same({f"--{name}": x for name, x in asked.items() if name != "data"})
-    hosts.require_same_setup(run.config, dataset)
+    hosts.require_same_setup(run.settings, dataset)
     asked["data"] = dataset.source
     if asked["protocol"] == "finetune":
         options = asked["label_fraction"], asked["seed"], asked["epochs"]
@@ -125,7 +124,7 @@ def _bank(run: Run, dataset: Dataset) -> tuple[Split, labelled.Examples]:
     split = dataset.train if dataset.train.ids == ids else dataset.train.select(ids)
     split.unreadable.update(layout.read_unreadable(run.path))
     labels = labelled.all_labels(split)
-    other_data = dataset.source != run.config.data.source and not dataset.folder
+    other_data = dataset.source != run.settings.data.source and not dataset.folder
     if other_data or not len(labels) or labels.max() < 0:
         raise InputError(f"--bank needs the images that the run trained on, not {dataset.source}.")
     return split, labelled.Examples(devices.take_share(run.bank), labels)

@@ -13,11 +13,11 @@ from instdisc_jax import devices
 from instdisc_jax.data import crops, loading, order
 from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.split import Split
-from instdisc_jax.method import Augmentation, losses
+from instdisc_jax.method import Augmentation, losses, optim
 from instdisc_jax.method.step import Batch, State, descend, images_of, init_descent, step_keys
 from instdisc_jax.models.encoder import Pixels, Weights
 from instdisc_jax.runs.run import Run
-from instdisc_jax.training import loop, optim
+from instdisc_jax.training import loop
 
 # From params, stats, pixels and a key: S classifiers' logits, and any new parts of the state.
 Forward = Callable[[Weights, Weights, Pixels, PRNGKeyArray], tuple[Float[Array, "S b K"], State]]
@@ -50,9 +50,9 @@ def fit(
     stored = crops.stored_size(side, survey.short_side)
     # ImageNet's usual crops from 8% leave too little of a small image.
     augment = Augmentation(side, bool(stored), min_area=0.08 if side > 96 else 0.5, flip=True)
-    size = devices.round_up(min(_BATCH_SIZE, run.config.train.batch_size, len(rows)))
+    size = devices.round_up(min(_BATCH_SIZE, run.settings.train.batch_size, len(rows)))
     workers, steps = run.embedder().workers, epochs * order.steps_per_epoch(len(rows), size)
-    chosen = split.subset(rows).with_white(run.config.data.white_level)
+    chosen = split.subset(rows).with_white(run.settings.data.white_level)
     batches = Batches(chosen, augment, stored, survey.channels, size, seed, workers)
     each_rate = optax.stateless_with_tree_map(lambda u, _: (jnp.array(rates) * u.T).T)
     optimizer = optax.chain(optim.optimizer("sgd", weight_decay, sgd_momentum=0.9), each_rate)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from instdisc_jax import devices
+from instdisc_jax.evaluate.components import chunks, principal
 from instdisc_jax.evaluate.labelled import Examples
-from instdisc_jax.training.components import chunks, principal
 
 _POWER = 0.35  # 0.5 would make all directions equal, and raise the faintest ones' noise.
 _MOST_KEPT = 512

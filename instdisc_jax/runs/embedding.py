@@ -53,6 +53,11 @@ def architecture(config: ConfigDict) -> encoder.Architecture:
     return encoder.Architecture(**model, **pixels, **rest)
 
 
+def untrained(config: ConfigDict) -> tuple[encoder.Weights, encoder.Weights]:
+    """Returns the params and stats that training starts from."""
+    return encoder.build(architecture(config), training=True)[1:3]
+
+
 @functools.lru_cache(maxsize=8)
 def _forward(
     a: encoder.Architecture, layer: str, mirror: bool

@@ -11,7 +11,8 @@ from jaxtyping import Float, UInt8
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
-from instdisc_jax.data import arrays, paths
+from instdisc_jax.data import paths
+from instdisc_jax.data.sources import arrays
 from instdisc_jax.data.split import Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.arithmetic import unpack
@@ -47,6 +48,10 @@ class Run:
         self.stats: Weights = self._stored["stats"]
         for name in "loss", "classifier":  # The latter in format 1.
             self.params.pop(name, None)
+
+    @property
+    def settings(self) -> Any:
+        return self.config
 
     @functools.cached_property
     def ids(self) -> list[str]:

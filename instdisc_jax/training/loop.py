@@ -14,7 +14,7 @@ from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.feed import Feed
 from instdisc_jax.errors import Diverged
 from instdisc_jax.method.step import Batch, Metrics, State
-from instdisc_jax.training.progress import Progress
+from instdisc_jax.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -17,12 +17,11 @@ from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
-from instdisc_jax.method import Augmentation, Bank, Loss, init_state, losses, train_step
+from instdisc_jax.method import Augmentation, Bank, Loss, init_state, losses, optim, train_step
 from instdisc_jax.method.step import State, Weights
 from instdisc_jax.models import encoder
 from instdisc_jax.runs import code
-from instdisc_jax.runs.embedding import architecture
-from instdisc_jax.training import optim
+from instdisc_jax.runs.embedding import architecture, untrained
 
 
 def total_steps(config: ConfigDict, num_instances: int) -> int:
@@ -94,10 +93,6 @@ def _first_state(config: ConfigDict, rows: int, name: str | None, seed: Any, wei
     key = jax.random.fold_in(jax.random.key(seed), 2**32 - 1)  # No step's key.
     bank = Bank.create(key, rows, config.model.dim, name, config.bank.dtype)
     return init_state(seed, weights[0], weights[1], bank, loss(config), _optimizer(config))
-
-
-def untrained(config: ConfigDict) -> tuple[Weights, Weights]:
-    return encoder.build(architecture(config), training=True)[1:3]
 
 
 def initial_state(config: ConfigDict, num_instances: int, weights: Any = None) -> State:

@@ -7,6 +7,7 @@ from etils import epath
 from jaxtyping import Bool, Float
 
 from instdisc_jax import devices
+from instdisc_jax.evaluate.components import principal
 from instdisc_jax.method.arithmetic import pack
 from instdisc_jax.method.step import State, Weights
 from instdisc_jax.models import vit
@@ -14,7 +15,6 @@ from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run, load
 from instdisc_jax.training import recipe
-from instdisc_jax.training.components import principal
 from instdisc_jax.training.planning import Plan, same_images
 
 _POWER, _FLOOR = 0.3, 1.0

@@ -17,9 +17,9 @@ import instdisc_jax
 from instdisc_jax.config import updated
 from instdisc_jax.convert import torchvision as names
 from instdisc_jax.data import crops
+from instdisc_jax.method import optim
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.embedding import architecture
-from instdisc_jax.training import optim
 
 
 def normalised(images, data):

@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from instdisc_jax import devices
-
 
 def optimizer(name: str, weight_decay: float, sgd_momentum: float) -> optax.GradientTransformation:
     if name == "sgd":  # As in PyTorch and the paper: every parameter decays.
@@ -49,7 +47,7 @@ def _orthogonalise(update: Float[Array, "*inputs outputs"]) -> Float[Array, "*in
     tall = x.shape[0] > x.shape[1]
     x = x.T if tall else x
     short, long = x.shape
-    together = 5 if devices.on_cpu() and long >= 2 * short else 1
+    together = 5 if jax.default_backend() == "cpu" and long >= 2 * short else 1
     for _ in range(5 // together):
         gram, factors = x @ x.T, []
         for _ in range(together):

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 from jaxtyping import Float
 
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
-from instdisc_jax.explore import projection, thumbnails
-from instdisc_jax.explore.gallery import Gallery
-from instdisc_jax.explore.spreadsheet import readable
+from instdisc_jax.gallery import projection, thumbnails
+from instdisc_jax.gallery.spreadsheet import readable
+from instdisc_jax.gallery.store import Gallery
 
 _THUMBNAIL_BYTES = 3000
 

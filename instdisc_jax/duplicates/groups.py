@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from instdisc_jax.data.workers import cores
+from instdisc_jax.duplicates import matching
+from instdisc_jax.duplicates.proposals import Proposals
 from instdisc_jax.errors import InputError
-from instdisc_jax.explore import matching
-from instdisc_jax.explore.gallery import Gallery
-from instdisc_jax.explore.proposals import Proposals
+from instdisc_jax.gallery.store import Gallery
 
 log = logging.getLogger(__name__)
 

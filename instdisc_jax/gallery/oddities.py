@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from instdisc_jax.evaluate.neighbors import Nearest, others
-from instdisc_jax.explore import labelling
+from instdisc_jax.gallery import labelling
 
 _MOST_OUTLIERS, _MOST_DOUBTS, _SHOWN = 30, 200, 5
 _SURE = 0.75  # Of the neighbours' vote.

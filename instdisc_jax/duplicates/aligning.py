@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
-from instdisc_jax.explore import proposals
-from instdisc_jax.explore.sketches import SIDE
+from instdisc_jax.duplicates import proposals
+from instdisc_jax.gallery.sketches import SIDE
 
 _CORNERS = 12  # The fewest from which to align.
 _LEAST_AREA = 0.64  # That a crop keeps.

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from instdisc_jax.data import listing, lists
+from instdisc_jax.data import listing
+from instdisc_jax.data.sources import lists
 from instdisc_jax.data.split import Dataset, Numbered, Split, file_stamp, joined
 from instdisc_jax.errors import InputError
 

@@ -10,21 +10,12 @@ from jaxtyping import Float
 
 from instdisc_jax.config import flatten
 from instdisc_jax.data import paths
+from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.evaluate import results
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
-from instdisc_jax.explore import (
-    duplicates,
-    evidence,
-    gallery,
-    oddities,
-    page,
-    projection,
-    spreadsheet,
-    thumbnails,
-    verdict,
-    views,
-)
-from instdisc_jax.explore.gallery import Gallery
+from instdisc_jax.gallery import oddities, projection, spreadsheet, store, thumbnails
+from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.report import evidence, page, verdict, views
 from instdisc_jax.runs import layout, metrics
 from instdisc_jax.runs.run import Run
 
@@ -55,8 +46,8 @@ class Request(NamedTuple):
 
 def render(run: Run, request: Request) -> str:
     log.info("Embedding the pictures.")
-    found = gallery.of(run, request.gallery)
-    other = None if request.against is None else gallery.of(run, request.against)
+    found = store.of(run, request.gallery)
+    other = None if request.against is None else store.of(run, request.against)
     log.info("Drawing the map, and looking for copies among %d.", len(found.ids))
     near = others(found.embeddings, np.arange(len(found.ids)), NEIGHBORS)
     with ThreadPoolExecutor(1) as pool:  # Comparing small pictures leaves cores idle.
@@ -104,7 +95,7 @@ def _content(
         return [place[True, row] for row in rows]
 
     table = iter(duplicates.table(groups))
-    source = found.dataset.source if found.dataset else run.config.data.source
+    source = found.dataset.source if found.dataset else run.settings.data.source
     return {
         "title": run.path.name,
         "step": run.step,
@@ -144,7 +135,7 @@ def _content(
             results.describe(x) + f" ({x.get('data')})" for x in results.read_all(run.path)
         ],
         "leftOut": _left_out(run, found),
-        "config": [[key, str(value)] for key, value in flatten(run.config).items()],
+        "config": [[key, str(value)] for key, value in flatten(run.settings).items()],
     }, shown
 
 
@@ -154,9 +145,9 @@ def _judged(
     """The verdict, and a few rows with their views."""
     rows, source = evidence.sampled(run, rows), found.dataset.source if found.dataset else ""
     made = np.zeros((0, _VIEWS, 1, 1, 3), np.uint8)
-    if found.pictures and run.config.data.source:
-        count = np.clip(_VIEWED_PIXELS // run.config.data.image_size**2, _EXAMPLES, 256)
-        made = views.of(run.config, found.pictures.subset(rows[:count]), _VIEWS)
+    if found.pictures and run.settings.data.source:
+        count = np.clip(_VIEWED_PIXELS // run.settings.data.image_size**2, _EXAMPLES, 256)
+        made = views.of(run.settings, found.pictures.subset(rows[:count]), _VIEWS)
     facts = evidence.gather(run, found, rows, made[:, 0], records)
     urls = [[thumbnails.data_url(x, 8000) for x in some] for some in made[:_EXAMPLES]]
     return verdict.of(run, facts, len(made), source), list(zip(rows.tolist(), urls, strict=False))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from instdisc_jax.data import listing
-from instdisc_jax.data.folder import files
+from instdisc_jax.data.sources.folder import files
 from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
 

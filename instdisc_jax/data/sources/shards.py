@@ -7,7 +7,8 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from instdisc_jax.data import listing, tars
+from instdisc_jax.data import listing
+from instdisc_jax.data.sources import tars
 from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
 
@@ -39,6 +40,6 @@ def open_shards(source: str, paths: list[Path]) -> Dataset:
         raise InputError(
             f"{source} has both Parquet and tar files; give a pattern, such as '*.tar'."
         )
-    from instdisc_jax.data import parquet
+    from instdisc_jax.data.sources import parquet
 
     return parquet.open_parquet(source, shards)

@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from scipy import fft, ndimage
 
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
-from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
+from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
 
 ALIKE, _CLOSE, SURE = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.
 # A copy stands out: it is at most this share as far as the tenth nearest.

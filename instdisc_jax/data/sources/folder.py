@@ -7,7 +7,8 @@ import os
 import unicodedata
 from pathlib import Path
 
-from instdisc_jax.data import classes, decode, shards
+from instdisc_jax.data import classes, decode
+from instdisc_jax.data.sources import shards
 from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Split, file_stamp
 from instdisc_jax.errors import InputError
 

@@ -11,7 +11,7 @@ from instdisc_jax.data import crops
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture
 from instdisc_jax.data.workers import cores
-from instdisc_jax.explore.gallery import Gallery
+from instdisc_jax.gallery.store import Gallery
 
 _LARGEST = 640
 _PIECE = 64  # Pictures that a thread takes at a time.

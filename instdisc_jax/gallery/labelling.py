@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.explore import gallery
+from instdisc_jax.gallery import store
 from instdisc_jax.runs.run import Run
 
 MOST_SELECTED = 10_000
@@ -27,19 +27,19 @@ def votes(
 def classify(run: Run, source: str, examples: str | None, k: int | None) -> list[dict[str, Any]]:
     if k is not None and not 1 <= k <= 1000:
         raise InputError(f"--k={k} must be from 1 to 1000.")
-    known = gallery.of(run, examples)
+    known = store.of(run, examples)
     labels = known.labels()
     rows = np.flatnonzero(labels >= 0)
     if not known.dataset or len(set(labels[rows])) < 2:
         raise InputError(
-            f"{examples or run.config.data.source} has no two labels to choose from; give "
+            f"{examples or run.settings.data.source} has no two labels to choose from; give "
             "--gallery a folder with a subfolder for each class, or a CSV of path and label."
         )
-    asked = gallery.of(run, source)
+    asked = store.of(run, source)
     # With few examples, many voters would only elect the commonest class.
-    k = k or min(run.config.eval.k, round(len(rows) ** 0.5 / 2 + 0.5))
+    k = k or min(run.settings.eval.k, round(len(rows) ** 0.5 / 2 + 0.5))
     similarity, found = nearest(known.embeddings[rows], asked.embeddings, k)
-    winners, shares = votes(similarity, labels[rows][found], run.config.eval.temperature)
+    winners, shares = votes(similarity, labels[rows][found], run.settings.eval.temperature)
     return [
         {"id": name, "label": known.dataset.classes[label], "confidence": round(min(share, 1), 4)}
         for name, label, share in zip(asked.ids, winners.tolist(), shares.tolist(), strict=True)

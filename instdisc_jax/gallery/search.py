@@ -8,7 +8,7 @@ import numpy as np
 
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate.neighbors import nearest
-from instdisc_jax.explore import gallery
+from instdisc_jax.gallery import store
 from instdisc_jax.runs.run import Run
 
 MAX_K = 10_000
@@ -20,7 +20,7 @@ def search(run: Run, queries: Sequence[str], source: str | None, k: int) -> list
         raise InputError(f"--k={k} must be from 1 to {MAX_K}.")
     files = [query for query in queries if os.path.exists(query)]
     points = dict(zip(files, run.embed(files, whole=True), strict=True)) if files else {}
-    found = gallery.of(run, source)
+    found = store.of(run, source)
     places = {name: row for row, name in enumerate(found.ids)}
     for query in queries:
         if query not in points:

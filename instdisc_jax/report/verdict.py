@@ -5,7 +5,7 @@ import os
 import shlex
 from typing import Any
 
-from instdisc_jax.explore.evidence import OURS, UNTRAINED, Evidence
+from instdisc_jax.report.evidence import OURS, UNTRAINED, Evidence
 from instdisc_jax.runs.run import Run
 from instdisc_jax.training import recipe
 from instdisc_jax.training.automatic import SUGGESTED
@@ -90,12 +90,12 @@ def _advice(run: Run, kind: str, source: str) -> list[tuple[str, str]]:
     if kind == "unknown":
         return [("To measure accuracy, put some pictures in a subfolder for each class.", "")]
     advice = [("Start from a pretrained encoder:", train("pretrained", f"--init={SUGGESTED}"))]
-    if not run.config.data.source:
+    if not run.settings.data.source:
         return [("Adapt it to these pictures:", train("adapted", f"--init={run.path}"))]
     if kind == "collapsed":
         words = "Check that the pictures differ, and train again with the default settings:"
         return [(words, train("again")), *advice]
-    if run.step < recipe.total_steps(run.config, run.num_instances):
+    if run.step < recipe.total_steps(run.settings, run.num_instances):
         return [("It has not finished: run its train command again to go on.", ""), *advice]
     return [("Train for longer:", train("longer", "--minutes=30")), *advice]
 
@@ -103,7 +103,7 @@ def _advice(run: Run, kind: str, source: str) -> list[tuple[str, str]]:
 def of(run: Run, evidence: Evidence, viewed: int, source: str) -> dict[str, Any]:
     kind = _kind(run, evidence, viewed)
     headline = _HEADLINES[kind]
-    if kind == "good" and not run.config.data.source:
+    if kind == "good" and not run.settings.data.source:
         headline = "This pretrained encoder suits these pictures."
     advice = _advice(run, kind, source)
     return {"kind": kind, "headline": headline, "facts": _facts(evidence), "advice": advice}

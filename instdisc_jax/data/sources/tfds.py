@@ -13,8 +13,8 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from instdisc_jax.data import paths
+from instdisc_jax.data.sources.tfrecord import TFRecords
 from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Numbered, Split
-from instdisc_jax.data.tfrecord import TFRecords
 from instdisc_jax.errors import InputError, RunError
 
 _UNKNOWN = -2

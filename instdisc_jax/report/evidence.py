@@ -10,11 +10,10 @@ from instdisc_jax import devices
 from instdisc_jax.data.split import Numbered, Split
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import dimensions
-from instdisc_jax.explore import gallery, labelling
-from instdisc_jax.explore.gallery import Gallery
-from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.gallery import labelling, store
+from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.runs.embedding import Embedder, untrained
 from instdisc_jax.runs.run import Run
-from instdisc_jax.training import recipe
 
 OURS, UNTRAINED, PIXELS = "this encoder", "the encoder untrained", "raw pixels"
 _SAMPLED_PIXELS, _MOST_SAMPLED, _LEAST_SAMPLED = 2**23, 2000, 200
@@ -34,8 +33,10 @@ class Evidence(NamedTuple):
 
 def sampled(run: Run, rows: Int[np.ndarray, "n"]) -> Int[np.ndarray, "m"]:
     """In a random order, so that the first few stand for all."""
-    most = np.clip(_SAMPLED_PIXELS // run.config.data.image_size**2, _LEAST_SAMPLED, _MOST_SAMPLED)
-    return np.random.default_rng(0).permutation(rows[gallery.sample(len(rows), most)])
+    most = np.clip(
+        _SAMPLED_PIXELS // run.settings.data.image_size**2, _LEAST_SAMPLED, _MOST_SAMPLED
+    )
+    return np.random.default_rng(0).permutation(rows[store.sample(len(rows), most)])
 
 
 def _unit(x: Float[np.ndarray, "n F"]) -> Float[np.ndarray, "n F"]:
@@ -62,7 +63,7 @@ def _agreement(
 def _losses(run: Run, records: list[dict[str, Any]]) -> tuple[float, float] | None:
     """None where a ramp adds weight as the run goes, since the loss may then rise."""
     losses = [x["loss"] for x in records if x.get("loss") is not None and x["step"] <= run.step]
-    if len(losses) < 2 or run.config.loss.ramp:
+    if len(losses) < 2 or run.settings.loss.ramp:
         return None
     part = -(-len(losses) // 5)
     return float(np.mean(losses[:part])), float(np.mean(losses[-part:]))
@@ -76,10 +77,10 @@ def gather(
     records: list[dict[str, Any]],
 ) -> Evidence:
     """`views` are of the first of the sampled `rows`."""
-    config, points, moved = run.config, {OURS: found.embeddings[rows]}, None
+    config, points, moved = run.settings, {OURS: found.embeddings[rows]}, None
     embedders, pictures = {OURS: run.embedder(whole=True)}, found.pictures
     if config.data.source and not config.init:
-        first = recipe.untrained(config)
+        first = untrained(config)
         old, new = (
             np.concatenate(list(map(np.ravel, jax.tree.leaves(x)))) for x in (first[0], run.params)
         )

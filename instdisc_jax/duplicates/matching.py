@@ -14,9 +14,10 @@ from jaxtyping import Bool, Float
 
 from instdisc_jax.data import crops
 from instdisc_jax.data.split import Picture
-from instdisc_jax.explore import aligning, proposals, sketches
-from instdisc_jax.explore.aligning import SAME, Planes, Warp
-from instdisc_jax.explore.sketches import CONTENT, SIDE, WHOLE
+from instdisc_jax.duplicates import aligning, proposals
+from instdisc_jax.duplicates.aligning import SAME, Planes, Warp
+from instdisc_jax.gallery import sketches
+from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
 
 LONG_SIDE = 640  # The most at which pictures are compared, after a quick look at
 _GLANCE = 96  # this size, at which fine print flickers and so counts for less.

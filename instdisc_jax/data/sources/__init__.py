@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from instdisc_jax.data import arrays, lists, paths, shards
-from instdisc_jax.data.folder import open_folder
+from instdisc_jax.data import paths
+from instdisc_jax.data.sources import arrays, lists, shards
+from instdisc_jax.data.sources.folder import open_folder
 from instdisc_jax.data.split import Dataset, Numbered, Picture, Split
 from instdisc_jax.errors import InputError
 
@@ -17,12 +18,12 @@ MAX_IMAGES = 2**31 - 2**20  # Rows are numbered in int32, with room for padding.
 def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
     source = os.fspath(source)
     if source == "demo":
-        with np.load(Path(__file__).with_name("fashion_mnist.npz")) as file:
+        with np.load(Path(__file__).parent.with_name("fashion_mnist.npz")) as file:
             return from_arrays("demo", file)
     if source.startswith("synthetic:"):
         return _synthetic(source)
     if source.startswith("tfds:"):
-        from instdisc_jax.data import tfds
+        from instdisc_jax.data.sources import tfds
 
         return tfds.open_named(source.removeprefix("tfds:"), tfds_dir)
     if not source:
@@ -38,7 +39,7 @@ def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
     prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")]
     for folder in [path, *sorted(prepared, reverse=True)]:
         if (folder / "features.json").exists() and (folder / "dataset_info.json").exists():
-            from instdisc_jax.data import tfds
+            from instdisc_jax.data.sources import tfds
 
             return tfds.open_prepared(folder)
     if remote:

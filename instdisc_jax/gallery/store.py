@@ -18,7 +18,7 @@ from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.explore import sketches
+from instdisc_jax.gallery import sketches
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.run import Run
 
@@ -56,11 +56,11 @@ def sample(count: int, most: int) -> Int[np.ndarray, "n"]:
 
 def of(run: Run, source: str | None = None) -> Gallery:
     """The images of `source`, or the run's own."""
-    own = run.config.data.source
+    own = run.settings.data.source
     if source is None and not own:
         raise InputError(f"{run.path} holds imported weights and no images; give --gallery=FOLDER.")
     try:
-        dataset = open_source(own if source is None else source, run.config.data.tfds_dir)
+        dataset = open_source(own if source is None else source, run.settings.data.tfds_dir)
     except InputError as error:  # An unmounted disk leaves no folder, or an empty one.
         if source is not None or not os.path.isabs(own):
             raise
@@ -94,7 +94,7 @@ def refresh(run: Run, dataset: Dataset) -> Gallery:
 
 def _file(run: Run, source: str) -> epath.Path:
     name = hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
-    own = source == run.config.data.source
+    own = source == run.settings.data.source
     return run.path / ("embeddings.npz" if own else f"galleries/{name}.npz")
 
 
@@ -107,7 +107,7 @@ def _unpack(packed: UInt8[np.ndarray, "bytes"]) -> list[str]:
 
 
 def _checksum(run: Run) -> int:
-    checksum = int(run.config.data.white_level * 256) % 2**32
+    checksum = int(run.settings.data.white_level * 256) % 2**32
     for leaf in jax.tree.leaves((run.params, run.stats)):
         checksum = zlib.crc32(leaf.tobytes(), checksum)
     return checksum
@@ -129,7 +129,7 @@ def _read(run: Run, source: str) -> Gallery | None:
 
 
 def _embed(run: Run, dataset: Dataset, stored: Gallery | None) -> Gallery:
-    split = dataset.whole().with_white(run.config.data.white_level)
+    split = dataset.whole().with_white(run.settings.data.white_level)
     stamps = [split.stamp(row) for row in range(len(split))]
     known, embeddings, notes = {}, [], []
     if stored:

@@ -1,0 +1,42 @@
+"""The `duplicates` command."""
+
+import argparse
+import json
+import logging
+from typing import Any
+
+from instdisc_jax.cli.arguments import add_command, open_for_pictures, shown
+
+log = logging.getLogger(__name__)
+
+
+def add_comparison_flags(flag: Any) -> None:
+    flag("--threshold", type=float, help="the least likeness of copies, up to 1; default 0.9")
+    flag("--against", metavar="SOURCE", help="find only its copies of the gallery's pictures")
+
+
+def add_commands(commands: Any) -> None:
+    flag = add_command(commands, "duplicates", "list groups of copies; never deletes", _duplicates)
+    add_comparison_flags(flag)
+    flag("--out", metavar="FILE.csv", help="says keep or remove of each")
+    flag("--json", action="store_true")
+
+
+def _duplicates(options: argparse.Namespace) -> None:
+    from instdisc_jax.cli.output import csv_writer
+    from instdisc_jax.duplicates import groups as duplicates
+    from instdisc_jax.gallery import store
+
+    threshold, write = duplicates.checked(options.threshold), csv_writer(options)
+    run = open_for_pictures(options)
+    found, other = store.of(run, options.gallery), options.against
+    groups = duplicates.groups(found, threshold, None if other is None else store.of(run, other))
+    log.info("Groups of copies among %d pictures: %d.", len(found.ids), len(groups))
+    write(duplicates.COLUMNS, table := duplicates.table(groups))
+    if options.json:
+        print(json.dumps([[member.id for member in group] for group in groups]))
+        return
+    for line, (number, action, name, kind, width, height, size, _) in enumerate(table):
+        facts = f"{width} × {height}, {size:,} bytes" + f", {kind}" * bool(kind)
+        gap = "\n" * (line > 0 and number != table[line - 1][0])
+        print(f"{gap}{action:<6}  {shown(name)}  ({facts})")

@@ -1,0 +1,33 @@
+"""The `report` command."""
+
+import argparse
+from typing import Any
+
+from instdisc_jax.cli.arguments import add_command, open_for_pictures
+from instdisc_jax.cli.duplicates import add_comparison_flags
+
+
+def add_commands(commands: Any) -> None:
+    flag = add_command(commands, "report", "write a page for exploring the pictures", _report)
+    add_comparison_flags(flag)
+    flag("--out", metavar="FILE.html", help="default: RUN/report.html")
+
+
+def _report(options: argparse.Namespace) -> None:
+    from instdisc_jax.cli.output import destination
+    from instdisc_jax.duplicates import groups as duplicates
+    from instdisc_jax.report import build as report
+    from instdisc_jax.runs import layout
+
+    threshold, run = duplicates.checked(options.threshold), open_for_pictures(options)
+    path = destination(options.out or str(run.path / "report.html"), ".html", ".htm")
+    request = report.Request(options.gallery, options.against, threshold, _same_run(options))
+    layout.write_whole(path, report.render(run, request).encode())
+    print(path)
+
+
+def _same_run(options: argparse.Namespace) -> tuple[str, ...]:
+    """The flags that another command needs to open the run as this one has."""
+    flags = [f"--config.{key}={text}" for key, text in options.overrides.items()]
+    flags += [f"--step={options.step}"] * (options.step is not None)
+    return *flags, *["--trust-code"] * options.trust_code

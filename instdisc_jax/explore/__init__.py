@@ -1,1 +1,0 @@
-"""Using a run on pictures: search, duplicates, labelling, tables and the report."""

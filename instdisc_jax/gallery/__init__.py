@@ -1,0 +1,1 @@
+"""A collection with its embeddings, and the questions asked of it."""

@@ -24,11 +24,12 @@ def test_every_kind_of_copy_is_found_and_named_and_no_look_alike(cli, trained, t
     first, *others = rows("copies.csv")
     size = (folder / "original.png").stat().st_size
     assert list(first.values()) == [
-        *("1", "keep", "original.png", "", "400", "300", str(size), str(folder / "original.png"))
+        *("1", "keep", "original.png", "", "400", "300", str(size), str(folder / "original.png")),
+        "",
     ]
     assert lines[0] == f"keep    original.png  (400 × 300, {size:,} bytes)"
     assert {x["id"]: x["kind"] for x in others} == {k: kind for k, (_, kind) in COPIES.items()}
-    assert {(x["group"], x["action"]) for x in others} == {("1", "remove")}
+    assert {(x["group"], x["action"]) for x in others} == {("1", "remove"), ("1", "review")}
     (exact,) = cli(*command, "--threshold=1", "--json").json
     assert {"original.png", "original copy.png"} <= set(exact) and "rough.jpg" not in exact
     assert sorted(folder.iterdir()) == before
@@ -74,7 +75,7 @@ def test_against_finds_leaks_and_never_offers_a_link_for_removal(cli, trained, t
     found = [(x["id"], x["action"]) for x in rows("leaks.csv")]
     assert found == [
         ("a.png", "keep"),
-        ("leak.png", "remove"),
+        ("leak.png", "review"),
         ("c.png", "keep"),
         ("link.png", "keep"),
     ]

@@ -18,7 +18,7 @@ def add_comparison_flags(flag: Any) -> None:
 def add_commands(commands: Any) -> None:
     flag = add_command(commands, "duplicates", "list groups of copies; never deletes", _duplicates)
     add_comparison_flags(flag)
-    flag("--out", metavar="FILE.csv", help="says keep or remove of each")
+    flag("--out", metavar="FILE.csv", help="says keep, remove or review of each, and why")
     flag("--json", action="store_true")
 
 
@@ -32,11 +32,14 @@ def _duplicates(options: argparse.Namespace) -> None:
     found, other = store.of(run, options.gallery), options.against
     groups = duplicates.groups(found, threshold, None if other is None else store.of(run, other))
     log.info("Groups of copies among %d pictures: %d.", len(found.ids), len(groups))
-    write(duplicates.COLUMNS, table := duplicates.table(groups))
+    table = duplicates.table(groups)
+    write(duplicates.COLUMNS, [list(row.values()) for row in table])
     if options.json:
         print(json.dumps([[member.id for member in group] for group in groups]))
         return
-    for line, (number, action, name, kind, width, height, size, _) in enumerate(table):
-        facts = f"{width} × {height}, {size:,} bytes" + f", {kind}" * bool(kind)
-        gap = "\n" * (line > 0 and number != table[line - 1][0])
-        print(f"{gap}{action:<6}  {shown(name)}  ({facts})")
+    for line, row in enumerate(table):
+        if line and row["group"] != table[line - 1]["group"]:
+            print()
+        facts = [f"{row['width']} × {row['height']}", f"{row['bytes']:,} bytes", row["kind"]]
+        text = f"{row['action']:<6}  {shown(row['id'])}  ({', '.join(filter(None, facts))})"
+        print(f"{text}: {shown(row['reason'])}" if row["reason"] else text)

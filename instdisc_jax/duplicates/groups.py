@@ -21,7 +21,7 @@ from instdisc_jax.gallery.store import Gallery
 log = logging.getLogger(__name__)
 
 THRESHOLD = 0.9
-COLUMNS = ("group", "action", "id", "kind", "width", "height", "bytes", "path")
+COLUMNS = ("group", "action", "id", "kind", "width", "height", "bytes", "path", "reason")
 LINK = "the same file"
 _OPEN = 256  # Pictures kept decoded.
 _BATCH = 1024  # Pairs handed to the threads at a time.
@@ -31,6 +31,8 @@ class Member(NamedTuple):
     gallery: Gallery
     row: int
     kind: str = ""  # Of copy; none for the first of a group.
+    action: str = "keep"  # Or "remove" or "review".
+    reason: str = ""  # For the action, in words; none for the first of a group.
 
     @property
     def id(self) -> str:
@@ -46,17 +48,22 @@ def checked(threshold: float | None) -> float:
     return threshold or THRESHOLD
 
 
-def table(groups: list[Group]) -> list[list[Any]]:
-    """A row of `COLUMNS` for each picture."""
-    return [
-        [
-            *(number, "keep" if kind in ("", LINK) else "remove", gallery.ids[row], kind),
-            *gallery.notes["size"][row].tolist(),
-            *(int(gallery.notes["bytes"][row]), gallery.path(row)),
-        ]
-        for number, group in enumerate(groups, 1)
-        for gallery, row, kind in group
-    ]
+def table(groups: list[Group]) -> list[dict[str, Any]]:
+    """Returns a dict of `COLUMNS` for each picture, group by group."""
+    rows = []
+    for number, group in enumerate(groups, 1):
+        for member in group:
+            notes, path = member.gallery.notes[member.row], member.gallery.path(member.row)
+            facts = *notes["size"].tolist(), int(notes["bytes"])
+            values = number, member.action, member.id, member.kind, *facts, path, member.reason
+            rows.append(dict(zip(COLUMNS, values, strict=True)))
+    return rows
+
+
+def _copy(member: Member, kind: str) -> Member:
+    if kind == "identical":
+        return member._replace(kind=kind, action="remove", reason="it has the same bytes")
+    return member._replace(kind=kind, action="review", reason="its bytes differ")
 
 
 class _Judge:
@@ -144,7 +151,7 @@ def _groups(judge: _Judge, heaps: list[list[int]], keepable: int) -> list[Group]
                 tried.add(first)
                 heap.append(first)
             elif own:
-                copies = (judge.members[n]._replace(kind=judge.kinds[first, n]) for n in own)
+                copies = (_copy(judge.members[n], judge.kinds[first, n]) for n in own)
                 found.append([judge.members[first], *copies])
                 heap[:] = [n for n in heap if not judge.kinds.get((first, n))]
     return sorted(found, key=lambda group: (-len(group), group[0].id))

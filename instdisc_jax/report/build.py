@@ -121,7 +121,7 @@ def _content(
                 {
                     "picture": place[x.gallery is found, x.row],
                     "kind": x.kind,
-                    "cells": list(map(spreadsheet.cell, next(table))),
+                    "cells": list(map(spreadsheet.cell, next(table).values())),
                 }
                 for x in group
             ]

@@ -45,6 +45,7 @@ def test_automatic_choices(accelerator, count, side, expected):
 
 def test_neighbours_are_exact(accelerator, monkeypatch):
     monkeypatch.setattr(neighbors, "_ROWS", 8)
+    monkeypatch.setattr(neighbors, "_on_host", neighbors._on_devices)
     rng = np.random.default_rng(0)
     gallery, queries = unit(rng, 2503, 8), unit(rng, 9, 8)
     found = neighbors.nearest(gallery, queries, 7)[1]

@@ -1,6 +1,7 @@
 """A trained encoder's kNN accuracy beside the untrained encoder's and raw pixels'."""
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from instdisc_jax import devices
 from instdisc_jax.data import loading
@@ -28,6 +29,14 @@ def accuracies(
     shards, queries = train.mapped(), devices.from_all_hosts(test.values)
     ranked = knn.rank_at_each(shards, train.labels, queries, ks, temperature)
     return {k: results.accuracy(x, test.labels)["top1"] for k, x in zip(ks, ranked, strict=True)}
+
+
+def left_out_accuracy(
+    points: Float[np.ndarray, "n F"], labels: Int[np.ndarray, "n"], most_k: int, temperature: float
+) -> float:
+    """Returns the top-1 kNN accuracy, in percent, of each labelled row against the others."""
+    k = knn.default_k(np.count_nonzero(labels >= 0), most_k)
+    return results.accuracy(knn.leave_one_out(points, labels, k, temperature), labels)["top1"]
 
 
 def compare(run: Run, dataset: Dataset) -> str:

@@ -1,10 +1,8 @@
 """Weighted kNN: the k nearest rows vote for their labels with weight exp(similarity / τ)."""
 
-import functools
-from collections.abc import Callable
+import math
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
@@ -12,21 +10,67 @@ from instdisc_jax import devices
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import labelled, neighbors
 
+_MOST_TOTALS = 2**20  # Queries times classes, counted at a time.
 
-@functools.cache
-def _voter(ks: tuple[int, ...], temperature: float, num_classes: int) -> Callable[..., list[Array]]:
-    def vote(similarity: Float[Array, "q k"], labels: Int[Array, "q k"]) -> Int[Array, "q 5"]:
-        weights = jax.nn.softmax(similarity / temperature, axis=1)
-        votes = jax.vmap(functools.partial(jnp.bincount, length=num_classes))(labels, weights)
-        return jax.lax.top_k(votes, min(5, num_classes))[1]
 
-    def search_and_vote(
-        shard: Float[Array, "R D"], labels: Int[Array, "R"], queries: Float[Array, "q D"]
-    ) -> list[Int[Array, "q 5"]]:
-        similarity, labels = neighbors.search(shard, labels, queries, max(ks))
-        return [vote(similarity[:, :k], labels[:, :k]) for k in ks]
+class Vote(NamedTuple):
+    ranked: Int[np.ndarray, "Q 5"]  # The five likeliest classes, or all if there are fewer.
+    shares: Float[np.ndarray, "Q 5"]  # Their shares of the weight.
 
-    return devices.pmap(search_and_vote)
+
+def weights(
+    similarity: Float[np.ndarray, "Q k"], labels: Int[np.ndarray, "Q k"], temperature: float
+) -> Float[np.ndarray, "Q k"]:
+    """Returns each neighbour's share of the vote, which is 0 if its label is -1."""
+    logits = np.where(labels >= 0, similarity / temperature, -np.inf)
+    raw = np.exp(logits - logits.max(1, keepdims=True, initial=-1e30))
+    return raw / np.maximum(raw.sum(1, keepdims=True), 1)
+
+
+def vote(
+    similarity: Float[np.ndarray, "Q k"],
+    labels: Int[np.ndarray, "Q k"],
+    temperature: float,
+    num_classes: int,
+) -> Vote:
+    """Returns the classes that each query's neighbours elect. A tie goes to the lower class."""
+    shape = len(labels), min(5, num_classes)
+    result = Vote(np.empty(shape, np.int32), np.empty(shape, np.float32))
+    size = max(_MOST_TOTALS // max(num_classes, labels.shape[1]), 1)
+    for start in range(0, len(labels), size):
+        block = slice(start, start + size)
+        shares = weights(similarity[block], labels[block], temperature)
+        rows = np.arange(len(shares))
+        cells = rows[:, None] * num_classes + np.maximum(labels[block], 0)
+        totals = np.bincount(cells.ravel(), shares.ravel(), len(rows) * num_classes)
+        totals = totals.reshape(len(rows), num_classes)
+        for place in range(shape[1]):
+            best = totals.argmax(1)
+            result.ranked[block, place], result.shares[block, place] = best, totals[rows, best]
+            totals[rows, best] = -1
+    return result
+
+
+def default_k(num_labelled: int, most: int) -> int:
+    """Returns how many neighbours vote, up to `most`.
+
+    With few examples, many voters would only elect the commonest class. From 50,000 examples
+    it is at least the paper's 200.
+    """
+    return min(most, math.ceil(max(num_labelled**0.5 / 2, num_labelled / 250)))
+
+
+def leave_one_out(
+    points: Float[np.ndarray, "N D"], labels: Int[np.ndarray, "N"], k: int, temperature: float
+) -> Int[np.ndarray, "N 5"]:
+    """Returns the likeliest classes of each labelled row, by the others' vote; else -1."""
+    classes, numbers = labelled.renumbered(labels)
+    rows = np.flatnonzero(labels >= 0)
+    similarity, found = neighbors.others(points, rows, k, labels >= 0)
+    voters = np.where(found >= 0, numbers[found], -1)
+    ranked = np.full((len(labels), min(5, len(classes))), -1)
+    ranked[rows] = classes[vote(similarity, voters, temperature, len(classes)).ranked]
+    return ranked
 
 
 def rank_at_each(
@@ -36,12 +80,15 @@ def rank_at_each(
     ks: tuple[int, ...],
     temperature: float,
 ) -> list[Int[np.ndarray, "Q 5"]]:
-    """`rank` for several k, from one search."""
+    """Returns what `rank` does for each of several k, from one search."""
     classes, numbers = labelled.renumbered(labels)
     tags = devices.split(devices.take_share(numbers, -1))
-    ks = tuple(min(k, len(labels)) for k in ks)
-    voter = _voter(ks, temperature, len(classes))
-    blocks = neighbors.in_blocks(voter, shards, tags, queries, max(ks))
+    blocks = [
+        [vote(similarity[:, :k], voters[:, :k], temperature, len(classes)).ranked for k in ks]
+        for similarity, voters in neighbors.in_blocks(
+            shards, tags, queries, min(max(ks), len(labels))
+        )
+    ]
     return [classes[np.concatenate(ranked)] for ranked in zip(*blocks, strict=True)]
 
 
@@ -52,7 +99,7 @@ def rank(
     k: int,
     temperature: float,
 ) -> Int[np.ndarray, "Q 5"]:
-    """Each query's five likeliest classes, or all if fewer. Rows labelled -1 do not vote."""
+    """Returns each query's likeliest classes, up to five. Rows labelled -1 do not vote."""
     return rank_at_each(shards, labels, queries, (k,), temperature)[0]
 
 
@@ -63,7 +110,7 @@ def knn_predict(
     k: int = 200,
     temperature: float = 0.07,
 ) -> Int[np.ndarray, "Q"]:
-    """Each query's class, by cosine similarity. Rows labelled -1 do not vote."""
+    """Returns each query's class, by cosine similarity. Rows labelled -1 do not vote."""
     rows, points = np.asarray(gallery, np.float32), np.asarray(queries, np.float32)
     classes = np.asarray(labels)
     if rows.ndim != 2 or points.shape[1:] != rows.shape[1:] or classes.shape != rows.shape[:1]:

@@ -1,7 +1,7 @@
 """Exact nearest neighbours by cosine similarity, in a gallery shared out over the devices."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ NEIGHBORS = 10  # What is shown of each picture. With one number there is one pr
 _QUERIES = 512  # At a time,
 _ROWS = 2048  # against so many rows: these scores stay in a CPU's cache.
 _MOST_SCORES = 2**25  # Kept at a time.
+_HOST_SCORES = 2**22  # The same, in NumPy.
+_FEW_QUERIES, _FEW_PAIRS = 64, 2**25  # Up to either, NumPy searches.
+_PIECE = 2**26  # Numbers of the gallery that are copied at a time.
 
 Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]  # Similarities, highest first, and tags.
 Nearest = tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]  # Those on the host.
@@ -78,27 +81,64 @@ def search(
     return similarity, jnp.take_along_axis(found_tags, places, axis=1)
 
 
+@functools.cache
+def _searcher(k: int) -> Callable[..., Found]:
+    return devices.pmap(functools.partial(search, k=k))
+
+
 def in_blocks(
-    function: Callable[..., Any],
     shards: Float[Array, "P R D"],
     tags: Int[Array, "P R"],
     queries: Float[np.ndarray, "Q D"],
     k: int,
-) -> Iterator[tuple[np.ndarray, ...]]:
-    """Calls a pmapped function of (shard, tags, queries) on blocks small enough for memory."""
+) -> Iterator[Nearest]:
+    """Yields the results of `search`, for blocks of queries small enough for memory."""
     groups = shards.shape[1] // _group_size(shards.shape[1], k)
     size = min(_QUERIES, max(_MOST_SCORES // groups, 1), 1 << (len(queries) - 1).bit_length())
     for start in range(0, len(queries), size):
         block = queries[start : start + size]
-        results = function(
-            shards, tags, devices.replicate(np.resize(block, (size, block.shape[1])))
-        )
-        yield tuple(x[: len(block)] for x in devices.first(results))
+        padded = devices.replicate(np.resize(block, (size, block.shape[1])))
+        similarity, found = devices.first(_searcher(k)(shards, tags, padded))
+        yield similarity[: len(block)], found[: len(block)]
 
 
-@functools.cache
-def _searcher(k: int) -> Callable[..., Found]:
-    return devices.pmap(functools.partial(search, k=k))
+def _on_devices(
+    rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, "n"], queries: np.ndarray, k: int
+) -> Iterator[Nearest]:
+    shards, shard_tags = devices.split((devices.take_share(rows), devices.take_share(tags, -1)))
+    return in_blocks(shards, shard_tags, queries, k)
+
+
+def _on_host(
+    rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, "n"], queries: np.ndarray, k: int
+) -> Iterator[Nearest]:
+    rows = np.asarray(rows, np.float32)
+    lengths, size = _lengths(rows), max(_HOST_SCORES // len(rows), 1)
+    for start in range(0, len(queries), size):
+        scores = unit(queries[start : start + size]) @ rows.T / lengths
+        scores[:, tags < 0] = -np.inf
+        best = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:])
+        yield _best(np.take_along_axis(scores, best, 1), tags[best], k)
+
+
+def _lengths(x: Float[np.ndarray, "n D"]) -> Float[np.ndarray, "n"]:
+    return np.sqrt(np.einsum("nd,nd->n", x, x) + 1e-24)
+
+
+def unit(x: Float[np.ndarray, "n D"]) -> Float[np.ndarray, "n D"]:
+    """Returns the rows scaled to length 1, in float32."""
+    x = np.asarray(x, np.float32)
+    return x / _lengths(x)[:, None]
+
+
+def _best(similarity: Float[np.ndarray, "Q n"], rows: Int[np.ndarray, "Q n"], k: int) -> Nearest:
+    order = np.argsort(-similarity, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(similarity, order, 1), np.take_along_axis(rows, order, 1)
+
+
+def _joined(blocks: Iterable[Nearest]) -> Nearest:
+    similarity, rows = zip(*blocks, strict=True)
+    return np.concatenate(similarity), np.concatenate(rows)
 
 
 def nearest(
@@ -107,14 +147,26 @@ def nearest(
     k: int,
     among: Bool[np.ndarray, "N"] | bool = True,
 ) -> Nearest:
-    """Similarities and rows of each query's k nearest, or of all N if there are fewer.
+    """Returns the similarities and rows of each query's k nearest, or of all N if there are fewer.
 
     Rows that are not `among` those wanted come last, as -1.
     """
-    k, rows = min(k, len(gallery)), np.where(among, np.arange(len(gallery), dtype=np.int32), -1)
-    shards, tags = devices.split((devices.take_share(gallery), devices.take_share(rows, -1)))
-    similarity, found = zip(*in_blocks(_searcher(k), shards, tags, queries, k), strict=True)
-    return np.concatenate(similarity), np.concatenate(found)
+    tags = np.where(among, np.arange(len(gallery), dtype=np.int32), -1)
+    small = len(queries) <= _FEW_QUERIES or len(queries) * len(gallery) <= _FEW_PAIRS
+    search_piece = _on_host if small else _on_devices  # A small search is done before XLA compiles.
+    found = np.zeros((len(queries), 0), np.float32), np.zeros((len(queries), 0), np.int32)
+    size = max(_PIECE // gallery.shape[1], 1)
+    for start in range(0, len(gallery) if len(queries) else 0, size):
+        rows, row_tags = gallery[start : start + size], tags[start : start + size]
+        new = _joined(search_piece(rows, row_tags, queries, min(k, len(rows))))
+        found = _best(np.c_[found[0], new[0]], np.c_[found[1], new[1]], k) if start else new
+    return found
+
+
+def without(found: Nearest, rows: Int[np.ndarray, "Q"]) -> Nearest:
+    """Returns one neighbour fewer for each query: its row of `rows` if found, else the farthest."""
+    kept = np.argsort(found[1] == rows[:, None], axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(found[0], kept, 1), np.take_along_axis(found[1], kept, 1)
 
 
 def others(
@@ -124,9 +176,8 @@ def others(
     among: Bool[np.ndarray, "N"] | bool = True,
     queries: Float[np.ndarray, "N D"] | None = None,
 ) -> Nearest:
-    """The k nearest to each of these rows, or to its row of `queries`, but for itself."""
+    """Returns the k nearest to each of these rows, or to its row of `queries`, but for itself."""
     queries = points if queries is None else queries
-    full = np.resize(rows, max(len(rows), min(len(points), _QUERIES)))  # One shape to compile.
-    similarity, found = (x[: len(rows)] for x in nearest(points, queries[full], k + 1, among))
-    kept = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(similarity, kept, 1), np.take_along_axis(found, kept, 1)
+    if not np.array_equal(rows, np.arange(len(queries))):
+        queries = queries[rows]
+    return without(nearest(points, queries, k + 1, among), rows)

@@ -1,27 +1,47 @@
 """Choosing pictures to label, and labelling the rest from those."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import softmax
 
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate.neighbors import nearest
+from instdisc_jax.evaluate import knn
+from instdisc_jax.evaluate.neighbors import Nearest, nearest, others
 from instdisc_jax.gallery import store
 from instdisc_jax.runs.run import Run
 
 MOST_SELECTED = 10_000
+_DOUBT_VOTERS, _DOUBT_TEMPERATURE = 20, 0.1
 
 
-def votes(
-    similarity: Float[np.ndarray, "Q k"], labels: Int[np.ndarray, "Q k"], temperature: float
-) -> tuple[Int[np.ndarray, "Q"], Float[np.ndarray, "Q"]]:
-    """The paper's weighted kNN: the winning label, and its share of the weight."""
-    weights = softmax(similarity / temperature, axis=1) * (labels >= 0)
-    totals = np.stack([(weights * (labels == x[:, None])).sum(1) for x in labels.T], 1)
-    return labels[np.arange(len(labels)), totals.argmax(1)], totals.max(1)
+class Doubts(NamedTuple):
+    """Pictures whose neighbours elect another label, the most doubtful first."""
+
+    rows: Int[np.ndarray, "n"]
+    suggested: Int[np.ndarray, "n"]
+    confidence: Float[np.ndarray, "n"]  # The suggested label's lead, as a share of the vote.
+
+
+def doubts(
+    embeddings: Float[np.ndarray, "N D"],
+    labels: Int[np.ndarray, "N"],
+    found: Nearest | None = None,
+) -> Doubts:
+    """Returns the doubtful labels. `found` may hold every row's nearest others."""
+    rows = np.flatnonzero(labels >= 0)
+    if found is None:
+        similarity, near = others(embeddings, rows, _DOUBT_VOTERS, labels >= 0)
+    else:
+        similarity, near = found[0][rows], found[1][rows]
+    voters = np.where(near >= 0, labels[near], -1)
+    ranked, shares = knn.vote(similarity, voters, _DOUBT_TEMPERATURE, max(labels.max() + 1, 1))
+    weights = knn.weights(similarity, voters, _DOUBT_TEMPERATURE)
+    lead = shares[:, 0] - (weights * (voters == labels[rows, None])).sum(1)
+    order = np.argsort(-lead, kind="stable")
+    order = order[(ranked[order, 0] != labels[rows[order]]) & (lead[order] > 0)]
+    return Doubts(rows[order], ranked[order, 0], lead[order])
 
 
 def classify(run: Run, source: str, examples: str | None, k: int | None) -> list[dict[str, Any]]:
@@ -39,7 +59,10 @@ def classify(run: Run, source: str, examples: str | None, k: int | None) -> list
     # With few examples, many voters would only elect the commonest class.
     k = k or min(run.settings.eval.k, round(len(rows) ** 0.5 / 2 + 0.5))
     similarity, found = nearest(known.embeddings[rows], asked.embeddings, k)
-    winners, shares = votes(similarity, labels[rows][found], run.settings.eval.temperature)
+    votes = knn.vote(
+        similarity, labels[rows][found], run.settings.eval.temperature, labels.max() + 1
+    )
+    winners, shares = votes.ranked[:, 0], votes.shares[:, 0]
     return [
         {"id": name, "label": known.dataset.classes[label], "confidence": round(min(share, 1), 4)}
         for name, label, share in zip(asked.ids, winners.tolist(), shares.tolist(), strict=True)

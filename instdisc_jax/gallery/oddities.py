@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from instdisc_jax.evaluate import knn
 from instdisc_jax.evaluate.neighbors import Nearest, others
-from instdisc_jax.gallery import labelling
 
 _MOST_OUTLIERS, _MOST_DOUBTS, _SHOWN = 30, 200, 5
 _SURE = 0.75  # Of the neighbours' vote.
@@ -28,7 +28,9 @@ def doubts(found: Nearest, labels: Int[np.ndarray, "N"]) -> list[tuple[int, int,
     """Rows whose neighbours agree on another label; that label; and its share. The surest first."""
     if not found[1].size:
         return []
-    winners, shares = labelling.votes(found[0], labels[found[1]], 0.1)
+    winners, shares = (
+        x[:, 0] for x in knn.vote(found[0], labels[found[1]], 0.1, max(labels.max() + 1, 1))
+    )
     rows = np.flatnonzero((labels >= 0) & (winners != labels) & (shares >= _SURE))
     rows = rows[np.argsort(-shares[rows], kind="stable")][:_MOST_DOUBTS]
     return [(row, int(winners[row]), round(float(shares[row]), 2)) for row in rows.tolist()]

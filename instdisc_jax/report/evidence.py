@@ -4,20 +4,20 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Int, UInt8
 
 from instdisc_jax import devices
 from instdisc_jax.data.split import Numbered, Split
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import dimensions
-from instdisc_jax.gallery import labelling, store
+from instdisc_jax.gallery import store
 from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.runs.embedding import Embedder, untrained
 from instdisc_jax.runs.run import Run
 
 OURS, UNTRAINED, PIXELS = "this encoder", "the encoder untrained", "raw pixels"
 _SAMPLED_PIXELS, _MOST_SAMPLED, _LEAST_SAMPLED = 2**23, 2000, 200
-_VOTERS, _LEAST_LABELLED = 10, 20
+_LEAST_LABELLED = 20
 
 
 class Evidence(NamedTuple):
@@ -37,20 +37,6 @@ def sampled(run: Run, rows: Int[np.ndarray, "n"]) -> Int[np.ndarray, "m"]:
         _SAMPLED_PIXELS // run.settings.data.image_size**2, _LEAST_SAMPLED, _MOST_SAMPLED
     )
     return np.random.default_rng(0).permutation(rows[store.sample(len(rows), most)])
-
-
-def _unit(x: Float[np.ndarray, "n F"]) -> Float[np.ndarray, "n F"]:
-    x = x.astype(np.float32)
-    return x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-12)
-
-
-def _accuracy(points: Float[np.ndarray, "n F"], labels: Int[np.ndarray, "n"]) -> float:
-    """kNN of each labelled picture against the others."""
-    points, labels = _unit(points[labels >= 0]), labels[labels >= 0]
-    similarity = points @ points.T - 3 * np.eye(len(points), dtype="f4")
-    rows = np.argpartition(-similarity, _VOTERS, axis=1)[:, :_VOTERS]
-    winners, _ = labelling.votes(np.take_along_axis(similarity, rows, 1), labels[rows], 0.1)
-    return float(100 * (winners == labels).mean())
 
 
 def _agreement(
@@ -95,7 +81,10 @@ def gather(
     if pictures and len(known) >= _LEAST_LABELLED and np.ptp(known):
         pixels = baselines.pixels(pictures.subset(rows), config.data.image_size)
         points[PIXELS] = pixels.values[: len(rows)]
-        accuracy = {name: _accuracy(x, labels) for name, x in points.items()}
+        accuracy = {
+            name: baselines.left_out_accuracy(x, labels, config.eval.k, config.eval.temperature)
+            for name, x in points.items()
+        }
 
     ours = points[OURS].astype(np.float64)
     similarity = (np.square(ours.sum(0)).sum() - len(ours)) / max(len(ours) * (len(ours) - 1), 1)

@@ -39,7 +39,7 @@ def add_commands(commands: Any) -> None:
 def _export(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
     from instdisc_jax.convert import tensor_files, torchvision
-    from instdisc_jax.runs import layout
+    from instdisc_jax.data import paths
 
     run = open_run(options)
     if options.format == "onnx":
@@ -54,7 +54,7 @@ def _export(options: argparse.Namespace) -> None:
         path = destination(options.out, ".pth", ".pt", ".bin", ".safetensors")
         content = tensor_files.encode(torchvision.state_dict(run), path.suffix)
         usage = torchvision.usage(run)
-    layout.write_whole(path, content)
+    paths.write_atomic(path, content)
     log.info("Wrote %s. %s", path, usage)
 
 

@@ -43,11 +43,10 @@ def _embed(options: argparse.Namespace) -> None:
     import numpy as np
 
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.data import loading
+    from instdisc_jax.data import loading, paths
     from instdisc_jax.data.sources import open_source
     from instdisc_jax.gallery import export
     from instdisc_jax.gallery.store import Gallery
-    from instdisc_jax.runs import layout
 
     path = destination(options.out, ".npz", ".parquet", sources=[options.source])
     run = open_for_pictures(options)
@@ -58,7 +57,7 @@ def _embed(options: argparse.Namespace) -> None:
     split = split.subset(np.flatnonzero(valid))
     found = Gallery(list(split.ids), values[valid], np.zeros(0), [], split, dataset)
     write = export.npz if path.suffix.lower() == ".npz" else export.parquet
-    layout.write_whole(path, write(found, dataset.classes))
+    paths.write_atomic(path, write(found, dataset.classes))
     log.info("Wrote %d embeddings of %d numbers to %s.", len(split), values.shape[1], path)
 
 

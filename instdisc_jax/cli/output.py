@@ -10,7 +10,6 @@ from etils import epath
 from instdisc_jax.data import paths
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import spreadsheet
-from instdisc_jax.runs import layout
 
 
 def destination(out: str, *suffixes: str, sources: Iterable[str | None] = ()) -> epath.Path:
@@ -41,4 +40,4 @@ def csv_writer(
     path = destination(options.out, ".csv", sources=sources)
     if not replace and path.exists():
         raise InputError(f"--out={options.out} exists already; choose another name.")
-    return lambda *table: layout.write_whole(path, spreadsheet.csv(*table))
+    return lambda *table: paths.write_atomic(path, spreadsheet.csv(*table))

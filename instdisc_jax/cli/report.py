@@ -15,14 +15,14 @@ def add_commands(commands: Any) -> None:
 
 def _report(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
+    from instdisc_jax.data import paths
     from instdisc_jax.duplicates import groups as duplicates
     from instdisc_jax.report import build as report
-    from instdisc_jax.runs import layout
 
     threshold, run = duplicates.checked(options.threshold), open_for_pictures(options)
     path = destination(options.out or str(run.path / "report.html"), ".html", ".htm")
     request = report.Request(options.gallery, options.against, threshold, _same_run(options))
-    layout.write_whole(path, report.render(run, request).encode())
+    paths.write_atomic(path, report.render(run, request).encode())
     print(path)
 
 

@@ -2,13 +2,11 @@
 
 import dataclasses
 import hashlib
-import os
-import uuid
 from pathlib import Path
 
 import cv2
 
-from instdisc_jax.data import crops
+from instdisc_jax.data import crops, paths
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split, Stored
 from instdisc_jax.errors import RunError
@@ -32,10 +30,7 @@ def cached(split: Split, source: str, folder: str, short_side: int) -> Split:
             return stored
         copy = cv2.imencode(".jpg", crops.shrunken(photo, short_side)[..., ::-1], _QUALITY)[1]
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(uuid.uuid4().hex)
-            partial.write_bytes(copy.tobytes())
-            os.replace(partial, path)
+            paths.write_atomic(path, copy.tobytes())
         except OSError as error:  # No fault of the photo's.
             raise RunError(f"Cannot write to data.cache_dir={folder}: {error}") from error
         return copy.tobytes()

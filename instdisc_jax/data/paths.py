@@ -1,8 +1,12 @@
 """Paths on a disk or in a bucket. A bucket has no folders, no rename and no locks, and can fail."""
 
+import contextlib
 import importlib.util
 import os
 import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
 
 import fsspec.config
 from etils import epath
@@ -36,6 +40,27 @@ def children(folder: epath.Path) -> list[epath.Path]:
         return sorted(folder.iterdir())
     except FileNotFoundError:
         return []
+
+
+@contextlib.contextmanager
+def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields a temporary path, which replaces the local file `path` if the block succeeds."""
+    temporary = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+    temporary.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomic(path: str | os.PathLike[str], content: bytes) -> None:
+    """Writes a file so that a kill at any moment leaves its old content or its new content."""
+    if is_url(path):  # Buckets replace objects whole.
+        epath.Path(path).write_bytes(content)
+    else:
+        with atomic_file(path) as temporary:
+            temporary.write_bytes(content)
 
 
 def is_outage(error: BaseException | None) -> bool:

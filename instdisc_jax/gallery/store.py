@@ -13,13 +13,13 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float, Int, UInt8
 
-from instdisc_jax.data import crops, loading
+from instdisc_jax.data import crops, loading, paths
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import sketches
-from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs import checkpoint
 from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def refresh(run: Run, dataset: Dataset) -> Gallery:
         arrays |= {name: _pack(arrays[name]) for name in ("ids", "stamps")}
         np.savez(file, weights=_checksum(run), **arrays)
         try:
-            layout.write_whole(_file(run, dataset.source), file.getvalue())
+            paths.write_atomic(_file(run, dataset.source), file.getvalue())
         except OSError as error:  # A read-only run still searches.
             log.warning("Cannot store the embeddings in %s: %s.", run.path, loading.reason(error))
     return gallery

@@ -5,7 +5,6 @@ import errno
 import importlib.metadata
 import json
 import logging
-import os
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -32,22 +31,8 @@ class Manifest(NamedTuple):
     fingerprint: dict[str, int]  # Checksums of a few images, by row.
 
 
-def write_whole(path: epath.Path, content: bytes) -> None:
-    """The file is its old self or the new one, whenever we are killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if paths.is_url(path):  # Buckets replace objects whole.
-        path.write_bytes(content)
-        return
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(content)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_json(path: epath.Path, value: Any) -> None:
-    write_whole(path, json.dumps(value, indent=1).encode() + b"\n")
+    paths.write_atomic(path, json.dumps(value, indent=1).encode() + b"\n")
 
 
 def _damaged(path: epath.Path, problem: object) -> InputError:
@@ -108,7 +93,7 @@ def claim(path: epath.Path) -> Iterator[None]:
         try:
             path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_lock(path))
-            write_whole(path / "owner", _TOKEN)
+            paths.write_atomic(path / "owner", _TOKEN)
         except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
             reason = error.strerror or "its bucket does not exist"
             raise InputError(f"--workdir={path} cannot be used: {reason}.") from error

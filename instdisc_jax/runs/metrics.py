@@ -16,7 +16,6 @@ from typing import Any
 from etils import epath
 
 from instdisc_jax.data import paths
-from instdisc_jax.runs import layout
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,7 @@ class Writer:
         self._records = self._events = None
         with self._tolerated("metrics.jsonl"):  # What could not be read is not overwritten.
             kept = "".join(json.dumps(r) + "\n" for r in read(path) if r["step"] <= step)
-            layout.write_whole(epath.Path(self.folder, "metrics.jsonl"), kept.encode())
+            paths.write_atomic(epath.Path(self.folder, "metrics.jsonl"), kept.encode())
             self._records = self.folder / "metrics.jsonl"
         with self._tolerated("tensorboard"):
             (self.folder / "tensorboard").mkdir(exist_ok=True)

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from instdisc_jax.data import listing
+from instdisc_jax.data import listing, paths
 from instdisc_jax.data.sources import lists
 from instdisc_jax.data.split import Dataset, Numbered, Split, file_stamp, joined
 from instdisc_jax.errors import InputError
@@ -62,15 +61,11 @@ def _unpacked(path: Path, column: str) -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "instdisc_jax/parquet")
     copy = home / hashlib.sha256(ascii((str(path), file_stamp(path))).encode()).hexdigest()[:32]
     if not copy.exists():
-        home.mkdir(parents=True, exist_ok=True)
-        file, partial = pq.ParquetFile(path), home / f"{uuid.uuid4().hex}.partial"
-        try:
-            with pa.ipc.new_file(partial, pa.schema([file.schema_arrow.field(column)])) as writer:
-                for batch in file.iter_batches(1024, columns=[column]):
-                    writer.write(batch)
-            os.replace(partial, copy)
-        finally:
-            partial.unlink(missing_ok=True)
+        file = pq.ParquetFile(path)
+        schema = pa.schema([file.schema_arrow.field(column)])
+        with paths.atomic_file(copy) as temporary, pa.ipc.new_file(temporary, schema) as writer:
+            for batch in file.iter_batches(1024, columns=[column]):
+                writer.write(batch)
     return copy
 
 

@@ -37,7 +37,7 @@ logging.getLogger("tifffile").disabled = True
 
 
 class Unreadable(OSError):
-    """The message says why."""
+    """A file cannot be decoded. The message says why."""
 
 
 class Photo:
@@ -67,7 +67,7 @@ class Photo:
 
     @property
     def lossless(self) -> bool:
-        """As far as its format tells."""
+        """Returns whether its format stores pixels exactly."""
         if not isinstance(self.stored, bytes) or isinstance(self._header, deep.Header):
             return True
         kind, packing = self._header.format, str(self._header.info.get("compression"))
@@ -105,7 +105,7 @@ class Photo:
 
 
 def opaque(image: Image.Image) -> Picture:
-    """What is transparent lies on a grey against which both black and white drawings show."""
+    """Returns RGB pixels, laid on a grey against which both black and white drawings show."""
     if image.has_transparency_data:
         ground = Image.new("RGBA", image.size, (128, 128, 128, 255))
         image = Image.alpha_composite(ground, image.convert("RGBA"))

@@ -12,7 +12,7 @@ from jaxtyping import Num
 from PIL import ExifTags, Image
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_SLIVER = 1 / 4  # Of the range: what 14 bits fill of 16.
+_MIN_FILL = 1 / 4  # Of the range: what 14 bits fill of 16.
 
 
 class Samples(NamedTuple):
@@ -30,7 +30,7 @@ class Header(NamedTuple):
 
 
 def header(content: bytes) -> Header | None:
-    """None unless it is a deep TIFF or PNG."""
+    """Returns the header of a TIFF or PNG of more than 8 bits, and None for any other file."""
     if content.startswith(_TIFF):
         page = tifffile.TiffFile(io.BytesIO(content)).pages.first
         if np.max(page.bitspersample) > 8:
@@ -61,12 +61,12 @@ def _tiff(page: tifffile.TiffPage) -> Samples:
 
 
 def to_8_bits(samples: Samples, white_level: float) -> tuple[Image.Image, str]:
-    """Also gives advice, if there is no `white_level` and the file's own does not suit it."""
+    """Returns the 8-bit image, and advice if it needs a `white_level` and none was given."""
     values, mode = np.nan_to_num(samples.values.astype(np.float32), posinf=0), samples.mode
     colours = len(mode.rstrip("Aa"))
     peak, advice = float(values[..., :colours].max()), ""
     # Floats may overshoot white a little.
-    if not white_level and peak > 0 and not _SLIVER < peak / samples.white <= 2:
+    if not white_level and peak > 0 and not _MIN_FILL < peak / samples.white <= 2:
         level = peak if samples.white == 1 else 2 ** math.ceil(math.log2(peak + 1)) - 1
         advice = (
             f"reaches {peak:g} where white is {samples.white}. If your pictures' white is "

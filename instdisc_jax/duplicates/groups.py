@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from instdisc_jax.data.workers import cores
-from instdisc_jax.duplicates import matching
-from instdisc_jax.duplicates.proposals import Proposals
+from instdisc_jax.duplicates import compare
+from instdisc_jax.duplicates.propose import Proposer
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery.store import Gallery
 
@@ -75,15 +75,15 @@ class _Judge:
         self.kinds: dict[tuple[int, int], str] = {}
         self.merit = functools.cache(self._merit)
         self._pixels = functools.lru_cache(_OPEN)(
-            lambda n: members[n].gallery.picture(members[n].row, matching.LONG_SIDE)
+            lambda n: members[n].gallery.picture(members[n].row, compare.LONG_SIDE)
         )
 
     def _kind(self, pair: tuple[int, int]) -> str:
         first, second = (
-            matching.Side(self.notes[n], functools.partial(self._pixels, n)) for n in pair
+            compare.Candidate(self.notes[n], functools.partial(self._pixels, n)) for n in pair
         )
         try:
-            return matching.kind_of_copy(first, second, self._threshold)
+            return compare.kind_of_copy(first, second, self._threshold)
         except OSError:  # One has just gone, so the other is all that there is.
             return ""
 
@@ -109,14 +109,14 @@ class _Judge:
         box = self.notes["box"][[n, other]]
         shares = (box[:, 2:] - box[:, :2]).prod(1)
         content = shares * [self.merit(x)[0] for x in (n, other)]
-        barred = matching.TRIMMED in self.kinds[n, other] and shares[0] < 0.95 * shares[1]
+        barred = compare.TRIMMED in self.kinds[n, other] and shares[0] < 0.95 * shares[1]
         return barred and content[0] < 1.1 * content[1]
 
 
 def _heaps(judge: _Judge) -> list[list[int]]:
     """Pictures joined by any chain of copies. Once joined, one of them searches for them all."""
     count, embeddings = len(judge.members), [x.gallery.embeddings[x.row] for x in judge.members]
-    joined, propose = DisjointSet(range(count)), Proposals(np.array(embeddings), judge.notes)
+    joined, propose = DisjointSet(range(count)), Proposer(np.array(embeddings), judge.notes)
     _, firsts, twins = np.unique(judge.notes["digest"], return_index=True, return_inverse=True)
     pairs, asking = list(enumerate(firsts[twins].tolist())), np.arange(count)
     while len(asking):

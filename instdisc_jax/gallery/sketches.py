@@ -23,14 +23,14 @@ NOTES = np.dtype(
     ]
 )
 
-_LOOKED_AT = 240  # Pixels on the long side.
+_WORKING_SIDE = 240  # Pixels on the long side.
 _PLAIN = 28  # Levels within which a border counts as one colour, JPEG's ripples included.
-_LEAST_CONTENT = 0.04  # Of the area. Less is a speck on a blank page.
+_MIN_CONTENT = 0.04  # Of the area. Less is a speck on a blank page.
 
 Box = tuple[int, int, int, int]
 
 
-def _inside(picture: Picture, box: Box, inset: int) -> Box:
+def _without_border(picture: Picture, box: Box, inset: int) -> Box:
     """Takes one plain border off the box, if its opposite corners agree on a colour."""
     left, top, right, bottom = box[0] + inset, box[1] + inset, box[2] - inset, box[3] - inset
     if min(right - left, bottom - top) < 8:
@@ -41,7 +41,7 @@ def _inside(picture: Picture, box: Box, inset: int) -> Box:
         return box
     plain = cv2.inRange(part, ground - _PLAIN, ground + _PLAIN)
     x, y, width, height = cv2.boundingRect(cv2.bitwise_not(plain))
-    if width * height < _LEAST_CONTENT * picture[..., 0].size:
+    if width * height < _MIN_CONTENT * picture[..., 0].size:
         return box
     found = left + x, top + y, left + x + width, top + y + height
     trimmed = zip(found, (left, top, right, bottom), box, strict=True)
@@ -57,13 +57,13 @@ def digest(content: bytes) -> int:
 
 
 def notes(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
-    """A record of `NOTES`."""
-    picture, stored = crops.fitted(photo, _LOOKED_AT), photo.stored
+    """Returns the bytes of the picture's record of `NOTES`."""
+    picture, stored = crops.fitted(photo, _WORKING_SIDE), photo.stored
     height, width = picture.shape[:2]
     whole = 0, 0, width, height
-    box = _inside(picture, whole, 0)
+    box = _without_border(picture, whole, 0)
     if box != whole:  # Bars may lie around margins, with a blurred line between.
-        box = _inside(picture, box, 2)
+        box = _without_border(picture, box, 2)
     plane = grey(picture)[..., None]
     parts = plane, plane[box[1] : box[3], box[0] : box[2]]
     sketches = [crops.smooth(part, SIDE, SIDE)[..., 0] for part in parts]
@@ -76,7 +76,7 @@ def notes(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
 
 
 def of_format_1(old: UInt8[np.ndarray, "n 24 24"]) -> np.ndarray:
-    """Those runs kept only a sketch of the central square."""
+    """Returns `NOTES` for a run of format 1, which kept only a sketch of the central square."""
     records = np.zeros(len(old), NOTES)
     records["sketches"] = np.array([cv2.resize(x, (SIDE, SIDE)) for x in old])[:, None]
     records["digest"] = np.array([digest(x.tobytes()) for x in old], np.uint64)

@@ -14,8 +14,8 @@ from jaxtyping import Bool, Float
 
 from instdisc_jax.data import crops
 from instdisc_jax.data.split import Picture
-from instdisc_jax.duplicates import aligning, proposals
-from instdisc_jax.duplicates.aligning import SAME, Planes, Warp
+from instdisc_jax.duplicates import align, propose
+from instdisc_jax.duplicates.align import IDENTITY, Planes, Warp
 from instdisc_jax.gallery import sketches
 from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
 
@@ -27,50 +27,56 @@ _PATCH = 9, 9
 _NOISE = 1000  # In squared levels: what a patch with no detail is measured against.
 _LOSSLESS = 0.25  # Of the tolerance, where neither file has compression's noise.
 _LEVELS = np.arange(0, 257, 16)  # At which a change of tone is measured.
-_MOST_GAIN, _MOST_OFFSET = 1.45, 16
+_MAX_GAIN, _MAX_OFFSET = 1.45, 16
 _TURNS = ("", "mirrored", "mirrored", "turned", "mirrored", "turned", "turned", "mirrored")
 # Of two readings that fit as well, the simpler is right.
 _SIMPLER = 0.005 * (np.arange(8) == 0) + 0.005 * np.array([[1, 0], [0, 0]])[..., None]
 
 
-class Side(NamedTuple):
+class Candidate(NamedTuple):
+    """One picture of a pair. Its pixels are decoded only if its sketch passes."""
+
     notes: np.void
     pixels: Callable[[], Picture]
 
 
 def turned(x: np.ndarray, turn: int) -> np.ndarray:
+    """Applies one of the eight turns and flips. Bit 4 transposes; bits 2 and 1 then flip."""
     x = x.swapaxes(0, 1) if turn & 4 else x
     return np.ascontiguousarray(x[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1])
 
 
-def kind_of_copy(first: Side, second: Side, threshold: float) -> str:
-    """What was done to the first to make the second. Empty if that is no copy."""
+def kind_of_copy(first: Candidate, second: Candidate, threshold: float) -> str:
+    """Returns what was done to the first to make the second, or "" if that is no copy."""
     if first.notes["digest"] == second.notes["digest"]:
         return "identical"
     a, b = first.notes["sketches"], second.notes["sketches"]
-    scores = proposals.by_turn(proposals.spectra(a)[:, None], proposals.spectra(b)) + _SIMPLER
+    scores = (
+        propose.correlations_by_turn(propose.spectra(a)[:, None], propose.spectra(b)) + _SIMPLER
+    )
     *parts, turn = (int(x) for x in np.unravel_index(scores.argmax(), scores.shape))
     sides = first, second
-    if scores.max() >= proposals.ALIKE and (
-        kind := _confirmed(sides, parts, turn, SAME, threshold)
+    if scores.max() >= propose.ALIKE and (
+        kind := _confirmed(sides, parts, turn, IDENTITY, threshold)
     ):
         return kind
-    if scores[WHOLE, WHOLE].max() > proposals.SURE:  # A crop would have moved the detail.
+    if scores[WHOLE, WHOLE].max() > propose.ALIGNED:  # A crop would have moved the detail.
         return ""
-    warp = aligning.by_sketches(a[WHOLE], b[WHOLE])
+    warp = align.by_sketches(a[WHOLE], b[WHOLE])
     return "" if warp is None else _confirmed(sides, [WHOLE, WHOLE], 0, warp, threshold)
 
 
-def _part(side: Side, part: int) -> tuple[Picture, Float[np.ndarray, "2"]]:
-    """The pixels, and the shares of the width and height that they take."""
+def _part(side: Candidate, part: int) -> tuple[Picture, Float[np.ndarray, "2"]]:
+    """Returns the whole picture or its content, and that part's share of the width and height."""
     picture, box = side.pixels(), side.notes["box"] if part == CONTENT else np.array([0, 0, 1, 1])
     left, top, right, bottom = np.rint(box * (picture.shape[1::-1] * 2)).astype(int)
     return picture[top : max(bottom, top + 1), left : max(right, left + 1)], box[2:] - box[:2]
 
 
 def _confirmed(
-    sides: tuple[Side, Side], parts: list[int], turn: int, warp: Warp, threshold: float
+    sides: tuple[Candidate, Candidate], parts: list[int], turn: int, warp: Warp, threshold: float
 ) -> str:
+    """Compares the pixels under one guess at the alignment. Returns the kind of copy, or ""."""
     (first, first_share), (second, second_share) = map(_part, sides, parts)
     second = turned(second, turn)
     shared = np.minimum(first.shape[1::-1], second.shape[1::-1])
@@ -83,56 +89,64 @@ def _confirmed(
 
     def check(side: int, slack: float) -> tuple[bool, float]:
         a, b = (x.astype("f4") for x in np.broadcast_arrays(*at(side)))
-        b, inside = (b, np.ones(b.shape[:2], bool)) if warp is SAME else aligning.moved(b, warp)
-        likeness, lit = _likeness(a, b.reshape(a.shape), inside, slack)
-        return likeness >= threshold, lit
+        b, inside = (b, np.ones(b.shape[:2], bool)) if warp is IDENTITY else align.warped(b, warp)
+        likeness, brightening = _likeness(a, b.reshape(a.shape), inside, slack)
+        return likeness >= threshold, brightening
 
-    def compare(glance: bool) -> tuple[bool, float]:
+    def matches(glance: bool) -> tuple[bool, float]:
         passes = not glance or shared.max() <= _GLANCE or check(_GLANCE, 4 * slack)[0]
         return check(LONG_SIDE, slack) if passes else (False, 0)
 
-    uncut = warp is SAME
+    uncut = warp is IDENTITY
     placed = uncut and parts == [WHOLE, WHOLE]  # Most copies need no aligning.
-    same, lit = compare(glance=True) if placed else (False, 0)
+    same, brightening = matches(glance=True) if placed else (False, 0)
     if not same and (shared.max() > SIDE or not placed):
         if not uncut and shared.max() > _ALIGNING:
             a, b = map(sketches.grey, at(LONG_SIDE))
-            warp = aligning.by_corners(a, b, warp)
+            warp = align.by_corners(a, b, warp)
         a, b = (sketches.grey(x).astype("f4") for x in at(_ALIGNING))
-        warp = aligning.refined(a, b, warp)
+        warp = align.refined(a, b, warp)
         if (
-            not aligning.is_crop(warp)
+            not align.is_crop(warp)
             or shared.max() > _ALIGNING
             and not check(_ALIGNING, 8 * slack)[0]
         ):
             return ""
-        same, lit = compare(glance=uncut)
+        same, brightening = matches(glance=uncut)
     if not same:
         return ""
 
     order = slice(None, None, -1 if turn & 4 else 1)
     shown = second_share[order] * warp.diagonal()[:2] / first_share  # Below 1 if it has more.
     scale = shown * sides[1].notes["size"][order] / sides[0].notes["size"]
-    sideways = abs(np.log(scale[0] / scale[1])) > 0.06
-    kinds = [
-        _TURNS[turn],
-        _framing(shown),
-        "squashed" if sideways else "resized" * bool(abs(scale[0] - 1) > 0.03),
-        "brighter" * (lit > 4) + "darker" * (lit < -4),
-    ]
+    kinds = _TURNS[turn], _framing(shown), _scaling(scale), _lighting(brightening)
     return ", ".join(filter(None, kinds)) or "saved again"
 
 
 def _framing(shown: Float[np.ndarray, "2"]) -> str:
-    """Bars change one side alone, and by much."""
+    """Names a change of frame. Bars change one side alone, and by much."""
     least, most = sorted(np.abs(np.log(shown)))
     if least < 0.03 and most > 0.06:
         return "letterboxed" if shown.prod() < 1 else TRIMMED
-    return "less cropped" * bool(shown.prod() < 0.94) + "cropped" * bool(shown.prod() > 1.06)
+    if shown.prod() < 0.94:
+        return "less cropped"
+    return "cropped" if shown.prod() > 1.06 else ""
 
 
-def _toned(dark: Planes, light: Planes) -> Planes:
-    """The first, with the change of brightness or contrast that best gives the second.
+def _scaling(scale: Float[np.ndarray, "2"]) -> str:
+    if abs(np.log(scale[0] / scale[1])) > 0.06:
+        return "squashed"
+    return "resized" if abs(scale[0] - 1) > 0.03 else ""
+
+
+def _lighting(brightening: float) -> str:
+    if abs(brightening) <= 4:
+        return ""
+    return "brighter" if brightening > 0 else "darker"
+
+
+def _tone_matched(dark: Planes, light: Planes) -> Planes:
+    """Returns the first, with the change of brightness or contrast that best gives the second.
 
     One curve serves all channels, so it cannot change a colour.
     """
@@ -140,7 +154,7 @@ def _toned(dark: Planes, light: Planes) -> Planes:
     bins = np.digitize(x, _LEVELS)
     counts = np.bincount(bins)
     x, y = (np.bincount(bins, z)[counts > 0] / counts[counts > 0] for z in (x, y))
-    y = y.clip(x / _MOST_GAIN - _MOST_OFFSET, x * _MOST_GAIN + _MOST_OFFSET)
+    y = y.clip(x / _MAX_GAIN - _MAX_OFFSET, x * _MAX_GAIN + _MAX_OFFSET)
     curve = np.arange(256) + np.interp(np.arange(256), x, y - x)
     steps = cv2.LUT(cv2.convertScaleAbs(dark), (curve.clip(0, 255) - np.arange(256)).astype("f4"))
     return dark + steps.reshape(dark.shape)
@@ -149,16 +163,19 @@ def _toned(dark: Planes, light: Planes) -> Planes:
 def _likeness(
     a: Planes, b: Planes, inside: Bool[np.ndarray, "H W"], slack: float
 ) -> tuple[float, float]:
-    """1 less the worst patch's squared difference over its variance; how much brighter `b` is."""
+    """Returns the likeness, and how many levels brighter `b` is.
+
+    The likeness is 1 less the worst patch's squared difference over its variance.
+    """
     left, top, width, height = cv2.boundingRect(inside.view("u1"))
     if not width:
         return 0, 0
     edge = min(width, height) // 200 + (min(width, height) > SIDE)  # Borders end in a blur.
     window = np.s_[top + edge : top + height - edge, left + edge : left + width - edge]
     a, b = a[window], b[window]
-    lit, spread = float(b.mean() - a.mean()), float(max(np.ptp(a), np.ptp(b)))
-    dark, light = (a, b) if lit > 0 else (b, a)
-    a, b = (cv2.GaussianBlur(z, (5, 5), 1.0) for z in (_toned(dark, light), light))
+    brightening, spread = float(b.mean() - a.mean()), float(max(np.ptp(a), np.ptp(b)))
+    dark, light = (a, b) if brightening > 0 else (b, a)
+    a, b = (cv2.GaussianBlur(z, (5, 5), 1.0) for z in (_tone_matched(dark, light), light))
 
     def patches(z: Planes) -> Planes:
         return cv2.blur(z, _PATCH)
@@ -171,4 +188,4 @@ def _likeness(
     noise = _NOISE * min(max(spread, 1) / 128, 1) ** 2
     # In a larger picture, edges lie more pixels from where the aligning puts them.
     weight = np.clip(max(width, height) / 128, 1, 2.5)
-    return 1 - float((error / (weight * variance + noise)).max()) / slack, lit
+    return 1 - float((error / (weight * variance + noise)).max()) / slack, brightening

@@ -1,15 +1,22 @@
 """`export` and `import`, as far as they need no PyTorch."""
 
+import collections
+import pathlib
+import pickle
+
 import jax
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 from support import assert_same, flags, reported, scene, small
 
 import instdisc_jax
+from instdisc_jax.convert import tensor_files
 from instdisc_jax.data import paths
+from instdisc_jax.data.decode import Photo
 from instdisc_jax.models import encoder
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import architecture
@@ -56,6 +63,46 @@ def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
         np.testing.assert_allclose(
             session.run(["embedding"], inputs)[0], expected[:count], atol=1e-5
         )
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Noisy, so that another filter or a crop that is one pixel out shows."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("photos")
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    kinds = {
+        "enlarged.png": ("RGB", 11, 14, {}),
+        "shrunk.jpg": ("RGB", 203, 150, {}),
+        "wider_and_lower.png": ("RGB", 41, 12, {}),
+        "grey.jpg": ("L", 13, 13, {}),
+        "grey_shrunk.png": ("L", 37, 52, {}),
+        "turned.jpg": ("RGB", 90, 71, {"exif": turned}),
+        "transparent.png": ("RGBA", 29, 24, {}),
+    }
+    for name, (mode, width, height, options) in kinds.items():
+        noise = Image.fromarray(rng.integers(0, 256, (height, width, 4), np.uint8))
+        noise.convert(mode).save(folder / name, **options)
+    return [folder / name for name in kinds]
+
+
+@pytest.mark.parametrize(
+    ("fit", "method"),
+    [("whole", "area"), ("floor", "area"), ("whole", "bilinear")]
+    + [("floor", "bicubic"), ("round", "bicubic")],
+)
+def test_the_printed_program_gives_the_runs_pixels_and_embeddings(cli, photos, fit, method):
+    run = make_run(
+        "run", {"data.eval_crop": 0.83, "data.eval_fit": fit, "data.eval_filter": method}
+    )
+    printed, program = cli("export", "run", "--format=onnx", "--out=it's.onnx").out, {}
+    exec(printed, program)
+    for path in photos:
+        difference = 255 * program["prepare"](path).transpose(1, 2, 0)
+        difference -= run.embedder().framing(Photo(path.read_bytes()))
+        assert np.abs(difference).max() < 1.5, path.name
+    assert (program["embed"](photos) * run.embed(photos)).sum(1).min() > 0.9999
+    assert "def prepare(path)" in onnx.load("it's.onnx").doc_string
 
 
 def test_an_operation_that_cannot_be_exported_is_named(cli):
@@ -120,3 +167,12 @@ def test_what_cannot_be_converted_is_refused_with_the_cause(cli, exported, train
     assert not (tmp_path / "odd").exists()
     message = cli("export", trained, "--format=torchvision", "--out=x.pth", status=2).err
     assert "--format=onnx" in message
+
+
+def test_paths_and_containers_beside_the_weights_are_passed_over(tmp_path):
+    """In PyTorch's unzipped format, here with no tensors."""
+    history = collections.defaultdict(list, loss=0.5)
+    content = {"out": pathlib.PosixPath("runs"), "recent": collections.deque([1, 2], 5)}
+    parts = 0, 0, {}, content | {"history": history, "epoch": 3}, []
+    (tmp_path / "net.pth").write_bytes(b"".join(pickle.dumps(x, 2) for x in parts))
+    assert tensor_files.read(tmp_path / "net.pth") == ({}, {"history.loss": 0.5, "epoch": 3})

@@ -4,14 +4,17 @@ import http.server
 import json
 import shlex
 import threading
+import time
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
-from safetensors.numpy import save_file
+from huggingface_hub import constants, hf_hub_download
+from safetensors.numpy import load_file, save_file
 from support import assert_same, flags
 
 import instdisc_jax
+from instdisc_jax.convert import importing
+from instdisc_jax.convert.hub import weight_files
 from instdisc_jax.models import vit
 
 CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
@@ -49,7 +52,11 @@ def hub(model, tmp_path, monkeypatch):
 
     class Files(http.server.SimpleHTTPRequestHandler):
         def translate_path(self, path):
-            return str(model / path.rpartition("/")[2]) * path.startswith("/owner/name/")
+            return str(model / path.rpartition("/")[2]) if path.startswith("/owner/name/") else ""
+
+        def copyfile(self, source, output):
+            if not (self.server.cut and self.path.endswith(".safetensors")):
+                super().copyfile(source, output)
 
         def end_headers(self):
             known = self.path.startswith("/owner/name/")
@@ -59,7 +66,8 @@ def hub(model, tmp_path, monkeypatch):
             super().end_headers()
 
     server = http.server.HTTPServer(("127.0.0.1", 0), Files)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    server.cut = False  # Whether to hang up in place of sending the weights.
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr(
@@ -97,6 +105,36 @@ def test_without_a_network_a_cached_model_works_and_another_is_named(cli, hub, m
     )
 
 
+def test_a_cut_download_is_named_and_can_be_repeated(cli, hub, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)  # Between the client's own attempts.
+    hub.cut = True
+    said = cli("import", "hf:owner/name", "--workdir=run", status=2).err
+    assert "download of model.safetensors from hf:owner/name failed" in said
+    hub.cut = False
+    cli("import", "hf:owner/name", "--workdir=run")
+
+
+def test_offline_a_cached_model_with_only_bin_weights_is_found(hub, model, monkeypatch):
+    (model / "pytorch_model.bin").write_bytes(b"weights")
+    cached = hf_hub_download("owner/name", "pytorch_model.bin")  # As another library would.
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert list(map(str, weight_files("hf:owner/name"))) == [cached]
+
+
+def test_sharded_weights_are_read_whole(cli, hub, model):
+    expected, tensors = importing.read(str(model)).params, load_file(model / "model.safetensors")
+    (model / "model.safetensors").unlink()
+    places = {name: f"model-{n % 2}.safetensors" for n, name in enumerate(tensors)}
+    for file in set(places.values()):
+        save_file({k: x for k, x in tensors.items() if places[k] == file}, model / file)
+    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert_same(importing.read("hf:owner/name").params, expected)
+    index = model / "model.safetensors.index.json"
+    assert "holds a ViT; give its folder" in cli("import", index, "--workdir=x", status=2).err
+    (model / "model-1.safetensors").unlink()
+    assert "has no model-1.safetensors" in cli("import", model, "--workdir=x", status=2).err
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
@@ -105,7 +143,7 @@ def test_without_a_network_a_cached_model_works_and_another_is_named(cli, hub, m
         ("config", CARD | {"num_attention_heads": 2}, "2 heads"),
         ("config", TIMM | {"architecture": "resnetblur18"}, "a resnetblur18"),
         ("config", TIMM | {"global_pool": "max"}, "global_pool=max"),
-        ("config", TIMM, "has no crop_pct"),
+        ("config", TIMM | {"model_args": None}, "has no crop_pct"),
         ("config", "<html>", "cannot be read"),
         ("preprocessor_config", PIXELS | {"size": {"height": 8, "width": 9}}, "an input of"),
         ("preprocessor_config", PIXELS | {"resample": 1}, "resample=1"),

@@ -38,7 +38,7 @@ def add_commands(commands: Any) -> None:
 
 def _export(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.convert import tensor_files, torchvision
+    from instdisc_jax.convert import instructions, tensor_files, torchvision
     from instdisc_jax.data import paths
 
     run = open_run(options)
@@ -48,14 +48,16 @@ def _export(options: argparse.Namespace) -> None:
             raise InputError('ONNX needs the onnx extra: pip install ".[onnx]".')
         from instdisc_jax.convert import onnx
 
-        model = onnx.model_of(run)
-        content, usage = model.SerializeToString(), model.doc_string
+        model = onnx.to_model(run, instructions.for_onnx(run.settings, path.name))
+        content, program = model.SerializeToString(), instructions.for_onnx(run.settings, str(path))
     else:
         path = destination(options.out, ".pth", ".pt", ".bin", ".safetensors")
         content = tensor_files.encode(torchvision.state_dict(run), path.suffix)
-        usage = torchvision.usage(run)
+        has_fc = run.settings.model.head in torchvision.LINEAR_HEADS
+        program = instructions.for_torchvision(run.settings, str(path), has_fc)
     paths.write_atomic(path, content)
-    log.info("Wrote %s. %s", path, usage)
+    log.info("Wrote %s. This program uses it on the same pixels as the run does:", path)
+    print(program, end="")
 
 
 def _import(options: argparse.Namespace) -> None:

@@ -41,9 +41,10 @@ def require_plain(source: str, architecture: str) -> None:
 
 def of_timm(source: str, card: Card) -> dict[str, Any]:
     require_plain(source, card["architecture"])
-    pixels, pooling = card.get("pretrained_cfg", card), card.get("global_pool")
+    pixels, pooling = card.get("pretrained_cfg") or card, card.get("global_pool")
     usual = "avg" if "resnet" in card["architecture"] else "token"
-    for key, value in ({"global_pool": pooling or usual} | card.get("model_args", {})).items():
+    arguments = card.get("model_args") or {}
+    for key, value in ({"global_pool": pooling or usual} | arguments).items():
         _require(
             _HARMLESS.fullmatch(key) or (key, value) == ("global_pool", usual),
             source,

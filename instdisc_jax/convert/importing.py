@@ -67,12 +67,15 @@ def read(
     head: str | None = None,
 ) -> Pretrained:
     path, described = Path(source).expanduser(), dict[str, Any]()
+    files = [path]
     try:
         if source.startswith(HUB) or path.is_dir():
-            described, path, head = _described(source), hub.weights(source), head or "drop"
+            described, files, head = _described(source), hub.weight_files(source), head or "drop"
         elif path.name in hub.WEIGHTS and is_model(os.fspath(path.parent)):
             _described(os.fspath(path.parent), check_only=True)
-        every, notes = tensor_files.read(path)
+        if files == [path] and path.name.endswith(hub.INDEX):
+            files = hub.shards(os.fspath(path.parent), path.name)
+        every, notes = tensor_files.read(*files)
         tensors = _one_network(dialects.renamed(every), source, prefix)
         if _VIT in tensors and not described:
             raise InputError(f"{source} holds a ViT; give its folder, which has its config.json.")
@@ -92,7 +95,7 @@ def read(
 
 def _described(source: str, check_only: bool = False) -> dict[str, Any]:
     """Refuses a model before its weights are fetched. With `check_only`, other files may lack."""
-    card = hub.settings(source, "config.json")
+    card = hub.read_json(source, "config.json")
     if "architecture" in card:
         return cards.of_timm(source, card)
     if check_only and "model_type" not in card:
@@ -100,7 +103,7 @@ def _described(source: str, check_only: bool = False) -> dict[str, Any]:
     cards.require_transformers(source, card)
     if check_only:
         return {}
-    return cards.of_transformers(source, card, hub.settings(source, "preprocessor_config.json"))
+    return cards.of_transformers(source, card, hub.read_json(source, "preprocessor_config.json"))
 
 
 def _require_no_blur(source: str, notes: dict[str, Any]) -> None:

@@ -123,8 +123,9 @@ def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Val
     return read(jaxpr.outvars)
 
 
-def model_of(run: Run) -> onnx.ModelProto:
-    data, size, names = run.settings.data, run.settings.data.image_size, ("embedding", "pooled")
+def to_model(run: Run, description: str) -> onnx.ModelProto:
+    """Returns a model from `images`, RGB from 0 to 1, to `embedding` and `pooled`."""
+    size, names = run.settings.data.image_size, ("embedding", "pooled")
     apply = encoder.build(dataclasses.replace(run.architecture, on_cpu=False), training=False).apply
 
     def forward(weights: Any, images: jax.Array) -> list[jax.Array]:
@@ -142,15 +143,10 @@ def model_of(run: Run) -> onnx.ModelProto:
     values = _trace(op, traced, [*jax.tree.leaves(weights), "images"])
     for name, value in zip(names, values, strict=True):
         op("Identity", value, output=name)
-    part = f"'s central square, {data.eval_crop:.1%} of its short side" * (data.eval_fit != "whole")
     return helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="instdisc_jax",
-        doc_string=(
-            f"Input 'images': float32 [batch, 3, {size}, {size}], RGB from 0 to 1: each picture"
-            f"{part}, resized by {data.eval_filter}. The model "
-            "normalises pixels itself. Outputs: 'embedding', of unit length, and 'pooled'."
-        ),
+        doc_string=description,
     )

@@ -30,8 +30,17 @@ def encode(tensors: Tensors, suffix: str) -> bytes:
     return file.getvalue()
 
 
-def read(path: Path) -> tuple[Tensors, dict[str, Any]]:
-    """Tensors in float32, and all other values. Entries of nested dicts get dotted names."""
+def read(*paths: Path) -> tuple[Tensors, dict[str, Any]]:
+    """Returns the files' tensors in float32, and all their other values.
+
+    Entries of nested dicts get dotted names.
+    """
+    content = {name: x for path in paths for name, x in _read_file(path).items()}
+    tensors = {k: np.asarray(x, np.float32) for k, x in content.items() if hasattr(x, "shape")}
+    return tensors, {k: x for k, x in content.items() if k not in tensors}
+
+
+def _read_file(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(
             f"{path} is not a file; give a .pth or .safetensors file, a model's folder, or "
@@ -39,15 +48,12 @@ def read(path: Path) -> tuple[Tensors, dict[str, Any]]:
         )
     try:
         if path.suffix.lower() == ".safetensors":  # Its NumPy reader knows no bfloat16.
-            content: dict[str, Any] = safetensors.flax.load_file(path)
-        else:
-            content = dict(pickles.load(path))
-    except pickles.Suspect as error:
+            return safetensors.flax.load_file(path)
+        return dict(pickles.load(path))
+    except pickles.UnexpectedCode as error:
         raise InputError(
             f"{path} is refused: it names {error}, and loading it could run code. If you trust "
             "it, save its state_dict alone and import that."
         ) from error
     except Exception as error:  # Both readers raise all kinds.
         raise InputError(f"{path} cannot be read: {str(error).partition('. ')[0]!r}.") from error
-    tensors = {k: np.asarray(x, np.float32) for k, x in content.items() if hasattr(x, "shape")}
-    return tensors, {k: x for k, x in content.items() if k not in tensors}

@@ -13,6 +13,7 @@ from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs.run import Run
 
 IMAGENET_CLASSES = 1000
+LINEAR_HEADS = "linear", "adapter"
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 _AXES = {4: (3, 2, 0, 1), 2: (1, 0), 1: (0,)}  # From ours to PyTorch's, by the number of axes.
@@ -34,7 +35,10 @@ def to_ours(x: np.ndarray) -> np.ndarray:
 
 
 def state_dict(run: Run) -> Tensors:
-    """A linear head becomes `fc`. Otherwise `fc` is zeros, there only so that loading is strict."""
+    """Returns the run's weights, with its head as `fc` if that is one of `LINEAR_HEADS`.
+
+    Otherwise `fc` is zeros, there only so that loading is strict.
+    """
     model = run.settings.model
     if model.name not in RESNETS:
         raise InputError(
@@ -50,20 +54,11 @@ def state_dict(run: Run) -> Tensors:
     }
     for name in [name for name in tensors if name.endswith("running_mean")]:
         tensors[name.replace("running_mean", "num_batches_tracked")] = np.array(run.step, np.int64)
-    if model.head != "linear":
+    if model.head == "adapter":
+        matrix = run.stats["head"]["whitening"] @ run.params["head"]["kernel"]
+        tensors |= {"fc.weight": matrix.T, "fc.bias": -run.stats["head"]["centre"] @ matrix}
+    if model.head not in LINEAR_HEADS:
         width = len(tensors.get("layer4.0.bn3.bias", tensors["layer4.0.bn2.bias"]))
         tensors["fc.weight"] = np.zeros((IMAGENET_CLASSES, width), np.float32)
         tensors["fc.bias"] = np.zeros(IMAGENET_CLASSES, np.float32)
     return tensors
-
-
-def usage(run: Run) -> str:
-    model, data = run.settings.model, run.settings.data
-    linear = model.head == "linear"
-    text = f"It loads into net = torchvision.models.{model.name}"
-    text += f"(num_classes={model.dim})" if linear else "()"
-    if model.stem == "small":
-        text += ", with net.conv1 = Conv2d(3, 64, 3, padding=1, bias=False) and "
-        text += "net.maxpool = Identity()"
-    text += ". Its L2-normalised output is the embedding." if linear else ". Its fc is zeros."
-    return f"{text} It takes {data.image_size} px RGB, with mean {data.mean} and std {data.std}."

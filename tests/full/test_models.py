@@ -1,7 +1,11 @@
 """Published models and the paper's checkpoints, against the code that they come from."""
 
+import collections
+import io
 import pickle
+import struct
 import sys
+import tarfile
 import types
 
 import numpy as np
@@ -63,6 +67,24 @@ def test_a_named_model_gives_pytorchs_features_of_the_same_files(cli, files, nam
     assert cosine > 0.9999
 
 
+@pytest.mark.parametrize("adapted", [False, True])
+def test_the_programs_that_export_prints_give_the_runs_embeddings(cli, files, tmp_path, adapted):
+    grey = np.random.default_rng(1).integers(0, 256, (200, 200, 1), "u1")
+    files += [write(tmp_path / "grey.jpg", grey), write(tmp_path / "big.jpg", scene(9, 1500, 1100))]
+    if adapted:
+        for n in range(16):
+            write(tmp_path / f"pictures/{n}.png", scene(n))
+        cli("train", "pictures", "--init=hf:timm/resnet18.a1_in1k", "--workdir=run")
+    else:
+        cli("import", "hf:timm/resnet18.a1_in1k", "--workdir=run")
+    expected = instdisc_jax.load("run").embed(files)
+    for file in "net.onnx", "net.pth", "net.safetensors":
+        kind, program = "onnx" if file == "net.onnx" else "torchvision", {}
+        exec(cli("export", "run", f"--format={kind}", f"--out={file}").out, program)
+        print(file, cosine := (program["embed"](files) * expected).sum(1).min())
+        assert cosine > 0.9999
+
+
 def test_timms_own_vit_imports_from_its_folder(cli, files):
     net = timm.create_model("vit_tiny_patch16_224", num_classes=0, init_values=0.5)
     timm.models._hub.save_for_hf(net, "model", safe_serialization=False)
@@ -107,3 +129,32 @@ def test_every_type_of_tensor_is_read(tmp_path):
     found, _ = tensor_files.read(tmp_path / "all.pt")
     for name, x in content.items():
         np.testing.assert_array_equal(found[name], x.detach().float())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_oldest_tar_format_is_read_as_pytorch_reads_it(tmp_path):
+    class Parameter:
+        def __reduce__(self):
+            return torch.nn.Parameter, (Ellipsis,)
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, x):
+            return {id(Ellipsis): "20", id(NotImplemented): "21"}.get(id(x))
+
+    def dumps(*items):
+        return b"".join(x if isinstance(x, bytes) else pickle.dumps(x, 2) for x in items)
+
+    content = io.BytesIO()
+    Pickler(content, 2).dump(collections.OrderedDict(weight=Parameter(), mean=NotImplemented))
+    storage = (10, "cpu", torch.FloatStorage), struct.pack("<q8f", 8, *range(8))
+    weight = (20, 10, None), struct.pack("<i4x5q", 2, 2, 3, 1, 2, 1)  # Shape, strides, offset.
+    mean = (21, 11, None), struct.pack("<i4x3q", 1, 2, 1, 1)  # In a view of that storage.
+    parts = {"storages": dumps(1, *storage, [(11, 10, 4, 4)]), "tensors": dumps(2, *weight, *mean)}
+    with tarfile.open(tmp_path / "old.pth", "w") as archive:
+        for name, part in (parts | {"pickle": content.getvalue()}).items():
+            (member := tarfile.TarInfo(name)).size = len(part)
+            archive.addfile(member, io.BytesIO(part))
+    found, _ = tensor_files.read(tmp_path / "old.pth")
+    expected = torch.load(tmp_path / "old.pth", weights_only=False)
+    assert {k: x.tolist() for k, x in found.items()} == {k: x.tolist() for k, x in expected.items()}
+    assert found["weight"].tolist() == [[1, 3, 5], [2, 4, 6]]

@@ -1,0 +1,118 @@
+"""Writes the Python program with which an exported encoder gives the run's own embeddings.
+
+Words such as "resize to 224" leave open the filter, the rounding and the order of the steps, and
+each of these changes the features. So the instructions are code, which follows `data.crops.Framing`
+and needs nothing of this package.
+"""
+
+from typing import Any
+
+_OPEN = '''\
+import io
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+{imports}
+
+
+def prepare(path):
+    """Returns a picture as float32 [3, {size}, {size}], RGB from 0 to 1."""
+    image = Image.open(path)
+{draft}\
+    image = ImageOps.exif_transpose(image)
+    profile = image.info.get("icc_profile")
+    image = image.convert("RGBA")
+    if profile and profile[16:19] == b"RGB":
+        srgb = ImageCms.createProfile("sRGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb)
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image).convert("RGB")
+{framing}\
+    return np.float32(pixels).transpose(2, 0, 1) / 255
+'''
+_DRAFT = "    image.draft(None, ({side}, {side}))  # Decodes a large JPEG at a smaller size.\n"
+_CENTRAL_SQUARE = """\
+    side = max(round({crop} * min(image.size)), 1)
+    left, top = ((n - side) // 2 for n in image.size)
+    image = image.crop((left, top, left + side, top + side))
+"""
+_AREA = """\
+    method = cv2.INTER_AREA if max(image.size) > {size} else cv2.INTER_LINEAR
+    pixels = cv2.resize(np.asarray(image), ({size}, {size}), interpolation=method)
+"""
+_SQUASH = "    pixels = image.resize(({size}, {size}), Image.Resampling.{filter})\n"
+_RESIZE_AND_CROP = """\
+    sides = [int({short} * n / min(image.size)) for n in image.size]
+    left, top = ({rounding}((n - {size}) / 2) for n in sides)
+    image = image.resize(sides, Image.Resampling.{filter})
+    pixels = image.crop((left, top, left + {size}, top + {size}))
+"""
+
+_ONNX = '''
+
+session = onnxruntime.InferenceSession({file!r})
+
+
+def embed(paths):
+    """Returns embeddings of unit length. The model's other output is "pooled"."""
+    return session.run(["embedding"], {{"images": np.stack([prepare(x) for x in paths])}})[0]
+'''
+_TORCHVISION = '''
+
+{network}
+net.eval()
+
+
+@torch.no_grad()
+def embed(paths):
+    """{returns}"""
+    images = torch.from_numpy(np.stack([prepare(x) for x in paths]))
+    images = torchvision.transforms.Normalize({mean}, {std})(images)
+    return torch.nn.functional.normalize(net(images)).numpy()
+'''
+
+
+def _prepare(data: Any, imports: list[str]) -> str:
+    """Returns the imports and a function `prepare`, for a run with these `data` settings."""
+    size, whole, draft = data.image_size, data.eval_fit == "whole", ""
+    if data.eval_filter == "area":
+        imports = ["cv2", *imports]
+        draft = _DRAFT.format(side=round(2 * size / (1 if whole else data.eval_crop), 3))
+        steps = _AREA if whole else _CENTRAL_SQUARE + _AREA
+    else:
+        steps = _SQUASH if whole else _RESIZE_AND_CROP
+    framing = steps.format(
+        size=size,
+        crop=data.eval_crop,
+        short=int(size / data.eval_crop + 1e-6),
+        rounding="round" if data.eval_fit == "round" else "int",
+        filter=data.eval_filter.upper(),
+    )
+    lines = "\n".join(f"import {name}" for name in imports)
+    return _OPEN.format(imports=lines, size=size, draft=draft, framing=framing)
+
+
+def for_onnx(settings: Any, file: str) -> str:
+    """Returns a program whose `embed(paths)` uses the ONNX model in `file`."""
+    return _prepare(settings.data, ["onnxruntime"]) + _ONNX.format(file=file)
+
+
+def for_torchvision(settings: Any, file: str, has_fc: bool) -> str:
+    """Returns a program whose `embed(paths)` uses the ResNet in `file`."""
+    model, data, imports = settings.model, settings.data, ["torch", "torchvision"]
+    classes = f"num_classes={model.dim}" if has_fc else ""
+    lines = [f"net = torchvision.models.{model.name}({classes})"]
+    if model.stem == "small":
+        lines.append("net.conv1 = torch.nn.Conv2d(3, 64, 3, padding=1, bias=False)")
+        lines.append("net.maxpool = torch.nn.Identity()")
+    safetensors = file.lower().endswith(".safetensors")
+    load = "safetensors.torch.load_file" if safetensors else "torch.load"
+    lines.append(f"net.load_state_dict({load}({file!r}))")
+    if not has_fc:
+        lines.append("net.fc = torch.nn.Identity()")
+    returns = "Returns embeddings of unit length."
+    if model.head == "mlp":
+        returns = "Returns pooled features of unit length: the file leaves out the run's MLP head."
+    program = _TORCHVISION.format(
+        network="\n".join(lines), returns=returns, mean=tuple(data.mean), std=tuple(data.std)
+    )
+    return _prepare(data, ["safetensors.torch", *imports] if safetensors else imports) + program

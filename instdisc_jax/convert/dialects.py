@@ -1,4 +1,4 @@
-"""Other projects' names for the same weights, as those that `torchvision.name_of` gives."""
+"""Renames other projects' weights to the names that `torchvision.name_of` gives."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ _RENAMES: list[tuple[str, Any]] = [
     (r"embedder\.embedder\.(\w+)", lambda m: f"{_NORM[m[1]]}1"),
     (r"encoder\.stages\.(\d)\.layers", lambda m: f"layer{int(m[1]) + 1}"),
     (r"\.layer\.(\d)\.(convolution|normalization)", lambda m: f".{_NORM[m[2]]}{int(m[1]) + 1}"),
-    # That, and the paper's network for CIFAR-10.
+    # Transformers' ResNet, and the paper's network for CIFAR-10.
     (r"\.shortcut\.(convolution|0)", ".downsample.0"),
     (r"\.shortcut\.(normalization|1)", ".downsample.1"),
     (r"\blinear\.(weight|bias)$", r"fc.\1"),
@@ -33,17 +33,21 @@ _RENAMES: list[tuple[str, Any]] = [
 ]
 
 
-def renamed(tensors: Tensors) -> Tensors:
-    def ours(name: str) -> str:
+def rename_all(tensors: Tensors) -> Tensors:
+    def rename(name: str) -> str:
         for pattern, replacement in _RENAMES:
             name = re.sub(pattern, replacement, name)
         return name
 
-    return {ours(name): x for name, x in tensors.items()}
+    return {rename(name): x for name, x in tensors.items()}
 
 
-def folded(vit: Tensors) -> Tensors:
-    """Ours has no class token or layer scales of its own, and one matrix for q, k and v."""
+def fold_vit(vit: Tensors) -> Tensors:
+    """Returns a ViT's weights in our form.
+
+    The class token is added to the first position, layer scales are multiplied into the layers
+    before them, and q, k and v share one matrix.
+    """
     vit = dict(vit)
     for name in [name for name in vit if ".query." in name]:
         parts = (vit.pop(name.replace("query", x)) for x in ("query", "key", "value"))

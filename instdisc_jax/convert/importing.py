@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from instdisc_jax.config import AUTO, HUB, preset, updated, validate
 from instdisc_jax.convert import cards, dialects, hub, tensor_files, torchvision
-from instdisc_jax.convert.cards import KNOWN
+from instdisc_jax.convert.cards import SUPPORTED
 from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.data import paths
 from instdisc_jax.data.split import Numbered
@@ -32,7 +32,7 @@ _EMBEDDING_SIZES = (32, 64, 128, 256, 512, 1024, 2048)  # Any other fc is taken 
 
 
 def is_model(source: str) -> bool:
-    """On the Hub, or in a folder that came from there."""
+    """Returns whether `source` names a model on the Hub, or a folder downloaded from there."""
     return source.startswith(HUB) or Path(source, "config.json").expanduser().is_file()
 
 
@@ -53,8 +53,9 @@ def import_run(
         with checkpoint.Saver(path, keep=1) as saver:
             saver.write(0, {name: x for name, x in content.items() if len(x)})
     data, model = config.data, config.model
+    with_bank = f" and its bank of {len(bank)} rows" if len(bank) else ""
     log.info(
-        f"Imported a {model.name}{f' and its bank of {len(bank)} rows' * bool(len(bank))} into "
+        f"Imported a {model.name}{with_bank} into "
         f"{path}. It embeds by its {'fc layer' if model.head == 'linear' else 'pooled features'}, "
         f"in {model.dim} numbers, at {data.image_size} px with mean {data.mean} and std {data.std}."
     )
@@ -66,57 +67,64 @@ def read(
     prefix: str | None = None,
     head: str | None = None,
 ) -> Pretrained:
-    path, described = Path(source).expanduser(), dict[str, Any]()
+    path, model_keys = Path(source).expanduser(), dict[str, Any]()
     files = [path]
     try:
         if source.startswith(HUB) or path.is_dir():
-            described, files, head = _described(source), hub.weight_files(source), head or "drop"
+            model_keys, files, head = (
+                _read_config_files(source),
+                hub.weight_files(source),
+                head or "drop",
+            )
         elif path.name in hub.WEIGHTS and is_model(os.fspath(path.parent)):
-            _described(os.fspath(path.parent), check_only=True)
+            _read_config_files(os.fspath(path.parent), check_only=True)
         if files == [path] and path.name.endswith(hub.INDEX):
             files = hub.shards(os.fspath(path.parent), path.name)
-        every, notes = tensor_files.read(*files)
-        tensors = _one_network(dialects.renamed(every), source, prefix)
-        if _VIT in tensors and not described:
+        all_tensors, metadata = tensor_files.read(*files)
+        tensors = _select_network(dialects.rename_all(all_tensors), source, prefix)
+        if _VIT in tensors and not model_keys:
             raise InputError(f"{source} holds a ViT; give its folder, which has its config.json.")
-        _require_no_blur(source, notes)
+        _require_no_blur(source, metadata)
         if _VIT in tensors:
-            config, tensors = _vit_config(tensors, source), dialects.folded(tensors)
+            config, tensors = _vit_config(tensors, source), dialects.fold_vit(tensors)
         else:
             config = _resnet_config(tensors, head)
     except KeyError as error:
-        raise InputError(f"{source} has no {error.args[0]}. {KNOWN}") from error
-    config = updated(updated(config, described), {"data.source": "", **(changes or {})})
+        raise InputError(f"{source} has no {error.args[0]}. {SUPPORTED}") from error
+    config = updated(updated(config, model_keys), {"data.source": "", **(changes or {})})
     validate(config)
-    bank = every.get(_BANK, np.zeros((0, 0), np.float32))
+    bank = all_tensors.get(_BANK, np.zeros((0, 0), np.float32))
     fits = bank.shape[1:] == (config.model.dim,) and config.model.head == "linear"
     return Pretrained(config, *_weights(config, tensors, source), bank if fits else bank[:0])
 
 
-def _described(source: str, check_only: bool = False) -> dict[str, Any]:
-    """Refuses a model before its weights are fetched. With `check_only`, other files may lack."""
+def _read_config_files(source: str, check_only: bool = False) -> dict[str, Any]:
+    """Returns the config keys that a model's files set, or refuses a model that is not supported.
+
+    With `check_only`, only config.json is needed.
+    """
     card = hub.read_json(source, "config.json")
     if "architecture" in card:
-        return cards.of_timm(source, card)
+        return cards.from_timm(source, card)
     if check_only and "model_type" not in card:
         return {}
     cards.require_transformers(source, card)
     if check_only:
         return {}
-    return cards.of_transformers(source, card, hub.read_json(source, "preprocessor_config.json"))
+    return cards.from_transformers(source, card, hub.read_json(source, "preprocessor_config.json"))
 
 
-def _require_no_blur(source: str, notes: dict[str, Any]) -> None:
-    """PyTorch's files list the modules that have no weights too, and may name the model."""
-    blurred = any(re.search(r"_metadata\..*maxpool\.1\.", name) for name in notes)
-    if blurred or "blur" in str(notes.get("arch")):
-        cards.require_plain(source, "ResNet with blurred pooling")
+def _require_no_blur(source: str, metadata: dict[str, Any]) -> None:
+    """Refuses blurred pooling, which has no weights but shows in a PyTorch file's metadata."""
+    blurred = any(re.search(r"_metadata\..*maxpool\.1\.", name) for name in metadata)
+    if blurred or "blur" in str(metadata.get("arch")):
+        cards.require_supported(source, "ResNet with blurred pooling")
 
 
-def _one_network(tensors: Tensors, source: str, prefix: str | None) -> Tensors:
+def _select_network(tensors: Tensors, source: str, prefix: str | None) -> Tensors:
     found = [name.removesuffix(x) for name in tensors for x in (_RESNET, _VIT) if name.endswith(x)]
     if not found:
-        raise InputError(f"{source} holds no ResNet or ViT. {KNOWN}")
+        raise InputError(f"{source} holds no ResNet or ViT. {SUPPORTED}")
     chosen = [p for p in found if prefix is None or p.rstrip(".") == prefix.rstrip(".")]
     if len(chosen) != 1:
         raise InputError(f"{source} holds networks under {found}; choose one with --prefix.")
@@ -142,27 +150,29 @@ def _vit_config(tensors: Tensors, source: str) -> ConfigDict:
     width, _, _, patch = tensors["embed.weight"].shape
     names = [name for name, shape in vit.VITS.items() if shape[0] == width]
     if not names:
-        raise InputError(f"{source} is a ViT of width {width}, which we do not have. {KNOWN}")
+        raise InputError(f"{source} is a ViT of width {width}, which we do not have. {SUPPORTED}")
     model = {"name": names[0], "patch": patch, "head": "none", "dim": width}
     return updated(preset("imagenet"), {"model": model})
 
 
 def _weights(config: ConfigDict, tensors: Tensors, source: str) -> tuple[Any, Any]:
-    ours = re.compile(r"(layer\d|blocks\.|reg|fc_norm|norm_pre|maxpool)(?!.*num_batches)")
-    unused = set(filter(ours.match, tensors))
+    backbone_key = re.compile(r"(layer\d|blocks\.|reg|fc_norm|norm_pre|maxpool)(?!.*num_batches)")
+    unused = set(filter(backbone_key.match, tensors))
 
     def take(path: Any, like: np.ndarray) -> np.ndarray:
-        name, shape = torchvision.name_of(path[1:]), torchvision.to_theirs(like).shape
+        name, shape = torchvision.name_of(path[1:]), torchvision.to_torch_layout(like).shape
         if name == "backbone.positions":
             tensors[name] = vit.positions_for(tensors["positions"], len(like)).T
         if name not in tensors or tensors[name].shape != shape:
-            raise InputError(f"{source} has no {name} of shape {list(shape)}. {KNOWN}")
+            raise InputError(f"{source} has no {name} of shape {list(shape)}. {SUPPORTED}")
         if not np.isfinite(tensors[name]).all():
             raise InputError(f"{source} has values in {name} that are not finite.")
         unused.discard(name)
-        return torchvision.to_ours(tensors[name])
+        return torchvision.from_torch_layout(tensors[name])
 
     weights = jax.tree.map_with_path(take, encoder.build(architecture(config), training=False)[1:3])
     if unused:
-        raise InputError(f"{source} has {min(unused)}, which a {config.model.name} lacks. {KNOWN}")
+        raise InputError(
+            f"{source} has {min(unused)}, which a {config.model.name} lacks. {SUPPORTED}"
+        )
     return weights

@@ -1,4 +1,4 @@
-"""An encoder as an ONNX model for batches of any size, translated from the operations it traces to.
+"""Translates an encoder's traced operations into an ONNX model for batches of any size.
 
 jax2onnx would do this, but needs an older Orbax than ours.
 """
@@ -20,16 +20,18 @@ from instdisc_jax.runs.run import Run
 
 _OPSET, _IR_VERSION = 17, 8  # Of ONNX 1.12, so that older runtimes can load it.
 _BATCH = 100_003  # We trace with this prime, so an axis that it divides is the batch's.
-_ALIKE = {x.lower(): x for x in "Add Sub Mul Div Max Min Neg Exp Log Sqrt Tanh Erf".split()}
-_ALIKE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual"}
-_ALIKE |= dict.fromkeys(("copy", "stop_gradient"), "Identity")
+_ELEMENTWISE = {x.lower(): x for x in "Add Sub Mul Div Max Min Neg Exp Log Sqrt Tanh Erf".split()}
+_ELEMENTWISE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual"}
+_ELEMENTWISE |= dict.fromkeys(("copy", "stop_gradient"), "Identity")
 
 _ints = functools.partial(np.array, dtype=np.int64)
 
 Value = str | np.ndarray  # A node's name, or a constant.
 
 
-def _node(graph: onnx.GraphProto, kind: str, *inputs: Any, output: str = "", **options: Any) -> str:
+def _add_node(
+    graph: onnx.GraphProto, kind: str, *inputs: Any, output: str = "", **options: Any
+) -> str:
     names = [x if isinstance(x, str) else f"w{len(graph.node)}_{n}" for n, x in enumerate(inputs)]
     for x, name in zip(inputs, names, strict=True):
         if not isinstance(x, str):
@@ -40,6 +42,7 @@ def _node(graph: onnx.GraphProto, kind: str, *inputs: Any, output: str = "", **o
 
 
 def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | list[str]:
+    """Adds the nodes for one primitive with inputs `x`, and returns the names of its outputs."""
     p, before, after = equation.params, equation.invars[0].aval, equation.outvars[0].aval
     shape = _ints([n if n % _BATCH else -1 for n in after.shape])
 
@@ -48,8 +51,8 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
         return op("Transpose", y, perm=[0, 2, 3, 1])
 
     match equation.primitive.name:
-        case name if name in _ALIKE:
-            return op(_ALIKE[name], *x)
+        case name if name in _ELEMENTWISE:
+            return op(_ELEMENTWISE[name], *x)
         case "rsqrt":
             return op("Reciprocal", op("Sqrt", *x))
         case "erfc":
@@ -104,11 +107,14 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
 
 
 def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Value]:
+    """Adds the nodes for a closed jaxpr, and returns its outputs."""
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
-    def read(some: list[Any]) -> list[Value]:
-        return [np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else values[v] for v in some]
+    def read(variables: list[Any]) -> list[Value]:
+        return [
+            np.asarray(v.val, v.aval.dtype) if hasattr(v, "val") else values[v] for v in variables
+        ]
 
     for equation in jaxpr.eqns:
         x, inner = read(equation.invars), equation.params.get("call_jaxpr")
@@ -117,7 +123,7 @@ def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Val
             y: Any = _trace(op, inner or equation.params["jaxpr"], x)
         elif batched or any(isinstance(value, str) for value in x):
             y = _translate(op, equation, x)
-        else:  # Of weights alone, so worked out now.
+        else:  # It depends on weights alone, so it becomes a constant.
             y = equation.primitive.bind(*x, **equation.params)
         values.update(zip(equation.outvars, y if isinstance(y, list) else [y], strict=True))
     return read(jaxpr.outvars)
@@ -132,14 +138,14 @@ def to_model(run: Run, description: str) -> onnx.ModelProto:
         outputs, _ = apply(*weights, images.transpose(0, 2, 3, 1))
         return [outputs[name] for name in names]
 
-    def described(name: str, x: Any) -> onnx.ValueInfoProto:
+    def value_info(name: str, x: Any) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *x.shape[1:]])
 
     images, weights = jax.ShapeDtypeStruct((_BATCH, 3, size, size), "f4"), (run.params, run.stats)
     traced = jax.make_jaxpr(forward)(weights, images)
-    outputs = list(map(described, names, traced.out_avals))
-    graph = helper.make_graph([], "encoder", [described("images", images)], outputs)
-    op = functools.partial(_node, graph)
+    outputs = list(map(value_info, names, traced.out_avals))
+    graph = helper.make_graph([], "encoder", [value_info("images", images)], outputs)
+    op = functools.partial(_add_node, graph)
     values = _trace(op, traced, [*jax.tree.leaves(weights), "images"])
     for name, value in zip(names, values, strict=True):
         op("Identity", value, output=name)

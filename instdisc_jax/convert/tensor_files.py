@@ -1,4 +1,4 @@
-"""Named tensors in safetensors and PyTorch files. Reading never runs code from the file."""
+"""Reads and writes safetensors and PyTorch files. Reading never runs code from the file."""
 
 import importlib.util
 import io
@@ -16,6 +16,7 @@ Tensors = dict[str, np.ndarray]
 
 
 def encode(tensors: Tensors, suffix: str) -> bytes:
+    """Returns the content of a file of the format that `suffix` names."""
     tensors = {name: np.array(x, order="C") for name, x in tensors.items()}
     if suffix.lower() == ".safetensors":
         return safetensors.numpy.save(tensors)

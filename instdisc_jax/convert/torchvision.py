@@ -1,4 +1,4 @@
-"""Our ResNets' weights under torchvision's names and in its layouts."""
+"""Gives our ResNets' weights under torchvision's names and in its layouts."""
 
 import re
 from collections.abc import Sequence
@@ -20,17 +20,18 @@ _AXES = {4: (3, 2, 0, 1), 2: (1, 0), 1: (0,)}  # From ours to PyTorch's, by the 
 
 
 def name_of(path: Sequence[Any]) -> str:
+    """Returns torchvision's name for the weight at this path in our tree."""
     *modules, leaf = (key.key for key in path)
     name = ".".join(modules).removeprefix("backbone.").replace("head", "fc")
     name = name.replace("downsample_conv", "downsample.0").replace("downsample_bn", "downsample.1")
     return re.sub(r"(layer\d)_", r"\1.", name) + "." + _LEAVES.get(leaf, leaf)
 
 
-def to_theirs(x: np.ndarray) -> np.ndarray:
+def to_torch_layout(x: np.ndarray) -> np.ndarray:
     return x.transpose(_AXES[x.ndim])
 
 
-def to_ours(x: np.ndarray) -> np.ndarray:
+def from_torch_layout(x: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(x.transpose(np.argsort(_AXES[x.ndim])))
 
 
@@ -47,7 +48,7 @@ def state_dict(run: Run) -> Tensors:
         )
     kept = ("backbone", "head") if model.head == "linear" else ("backbone",)
     tensors = {
-        name_of(path): to_theirs(x)
+        name_of(path): to_torch_layout(x)
         for tree in (run.params, run.stats)
         for path, x in jax.tree.leaves_with_path(tree)
         if path[0].key in kept

@@ -94,7 +94,8 @@ def test_two_steps_of_sgd_move_weights_and_batch_norm_as_in_pytorch():
     def as_theirs(*trees):
         leaves = [pair for tree in trees for pair in jax.tree.leaves_with_path(tree)]
         return {
-            names.name_of(path): torch.tensor(names.to_theirs(np.array(x))) for path, x in leaves
+            names.name_of(path): torch.tensor(names.to_torch_layout(np.array(x)))
+            for path, x in leaves
         }
 
     net = torchvision.models.resnet18(num_classes=128)
@@ -153,7 +154,7 @@ def test_the_vision_transformer_computes_what_timms_does():
         if path[0].key == "positions":
             return theirs["pos_embed"][0].copy()
         name = re.sub(r"(qkv|proj)", r"attn.\1", names.name_of(path)).replace(".fc", ".mlp.fc")
-        return names.to_ours(theirs[name])
+        return names.from_torch_layout(theirs[name])
 
     params["backbone"] = jax.tree.map_with_path(take, params["backbone"])
     theirs["pos_embed"][0, 0] -= theirs["cls_token"][0, 0]

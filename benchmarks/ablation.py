@@ -7,8 +7,7 @@ import statistics
 from typing import Any
 
 from benchmarks import trials, validation
-from benchmarks.measuring import one_core_each, parser
-from instdisc_jax.config import preset, updated
+from benchmarks.measuring import one_core_each, parser, settings_of
 
 SEEDS = range(3)
 RELATIVES = {"loss.relatives": 5}
@@ -39,7 +38,7 @@ VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
 
 def _run(name: str, seed: int, epochs: int) -> tuple[float, float, float]:
     changes, trial = VARIANTS[name]
-    config = updated(preset("demo"), changes | {"seed": seed, "train.epochs": epochs})
+    config = settings_of("demo", changes | {"seed": seed, "train.epochs": epochs}, 5000, 28)
     train, held_out = validation.splits()
     trained, k = validation.train(config, train, getattr(trials, trial)), config.eval.k
     top1 = validation.accuracies(trained.embedder, train, held_out, (k,))[k]

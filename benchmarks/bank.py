@@ -10,9 +10,8 @@ import jax
 import numpy as np
 import optax
 
-from benchmarks.measuring import Spread, apart, parser, timings
+from benchmarks.measuring import Spread, apart, parser, settings_of, timings
 from instdisc_jax import devices
-from instdisc_jax.config import preset, updated
 from instdisc_jax.method import normalize
 from instdisc_jax.method.step import train_step
 from instdisc_jax.training import recipe
@@ -23,7 +22,7 @@ BATCH, IMAGENET = 256, 1_281_167
 def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float]:
     """Milliseconds a step, and its temporary memory in MB."""
     changes = {"loss.shared_negatives": shared, "bank.dtype": dtype, "model.name": "tiny"}
-    config, rng = updated(preset("imagenet"), changes), np.random.default_rng(0)
+    config, rng = settings_of("imagenet", changes), np.random.default_rng(0)
     step = functools.partial(
         train_step,
         augment=lambda _, images, name: images[None],

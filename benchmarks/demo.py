@@ -6,15 +6,13 @@ Each is scored on the demo's test images at the k that is best on validation ima
 import tempfile
 import time
 
-from ml_collections import ConfigDict
-
 from benchmarks import validation
-from benchmarks.measuring import instdisc, parser
+from benchmarks.measuring import instdisc, parser, settings_of
 from instdisc_jax import load
-from instdisc_jax.config import preset, updated
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import baselines, labelled
 from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.settings.keys import Settings
 
 # The paper's method with a running Z. It keeps the demo's augmentation, and gets shared negatives
 # and a schedule that suit a short run. The rates were chosen on validation images.
@@ -33,7 +31,7 @@ def main() -> None:
         top1 = validation.accuracies(embedder, train, test, (k,))[k]
         return f"{top1:.2f}% at k = {k} ({by_k[k]:.2f}% on validation images)"
 
-    demo = preset("demo")
+    demo = settings_of("demo", {}, 5000, 28)
     pixels = [baselines.pixels(split, 28) for split in (train, held_out, test)]
     by_k = baselines.accuracies(pixels[0], pixels[1], baselines.KS, demo.eval.temperature)
     k = max(by_k, key=by_k.__getitem__)
@@ -47,15 +45,15 @@ def main() -> None:
             took = time.perf_counter() - start
             print(f"Seed {seed}, the demo, {took:.0f} s in all: {score(load(run).embedder())}")
 
-    def epoch_seconds(config: ConfigDict) -> float:
-        return validation.train(updated(config, {"train.epochs": 4}), train).seconds / 4
+    def epoch_seconds(config: Settings) -> float:
+        return validation.train(config.replace({"train.epochs": 4}), train).seconds / 4
 
     budget = demo.train.epochs * epoch_seconds(demo)
     print(f"The demo's steps take {budget:.0f} s.")
     for name, changes in RIVALS.items():
-        epochs = round(budget / epoch_seconds(updated(demo, changes)))
+        epochs = round(budget / epoch_seconds(demo.replace(changes)))
         for seed in range(3):
-            rival = updated(demo, changes | {"seed": seed, "train.epochs": epochs})
+            rival = demo.replace(changes | {"seed": seed, "train.epochs": epochs})
             trained = validation.train(rival, train)
             print(
                 f"Seed {seed}, one-view NCE with {name}, {epochs} epochs in "

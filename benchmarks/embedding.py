@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from benchmarks.measuring import Entrant, apart, in_turn, parser, seconds
+from benchmarks.measuring import Entrant, apart, in_turn, parser, seconds, settings_of
 
 SECONDS = 1.5  # Of a turn, at least.
 
@@ -16,10 +16,9 @@ def _rate(work: Callable[[], object], batch_size: int) -> float:
 
 
 def our_batch_size(side: int) -> int:
-    from instdisc_jax.config import preset, updated
     from instdisc_jax.runs.embedding import Embedder
 
-    config = updated(preset("imagenet"), {"data.image_size": side})
+    config = settings_of("imagenet", {"data.image_size": side})
     return Embedder.of(config, None).batch_size(10**6)
 
 
@@ -28,12 +27,10 @@ def ours(name: str, side: int, size: int) -> Callable[[], float]:
     import numpy as np
 
     from instdisc_jax import devices
-    from instdisc_jax.config import preset, updated
-    from instdisc_jax.runs.embedding import Embedder
-    from instdisc_jax.training import recipe
+    from instdisc_jax.runs.embedding import Embedder, untrained
 
-    config = updated(preset("imagenet"), {"model.name": name, "data.image_size": side})
-    embedder = Embedder.of(config, devices.replicate(recipe.untrained(config)))
+    config = settings_of("imagenet", {"model.name": name, "data.image_size": side})
+    embedder = Embedder.of(config, devices.replicate(untrained(config)))
     pixels = np.random.default_rng(0).integers(0, 256, (size, side, side, 3), np.uint8)
     return lambda: _rate(lambda: devices.joined(embedder.forward(pixels)), size)
 

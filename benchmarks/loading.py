@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from benchmarks.measuring import Spread, apart, parser
-from instdisc_jax.config import preset, updated
+from benchmarks.measuring import Spread, apart, parser, settings_of
+from instdisc_jax.config import preset
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.workers import cores
 from instdisc_jax.training import recipe
@@ -42,7 +42,7 @@ def _rates(batches: Iterator[Any], count: int) -> tuple[Spread, Spread]:
 
 def ours(folder: str, workers: int, processes: int = 0) -> tuple[Spread, Spread]:
     changes = {"data.workers": workers, "data.processes": processes, "data.stored_size": 0}
-    config = updated(preset("imagenet"), changes | {"train.batch_size": BATCH})
+    config = settings_of("imagenet", changes | {"train.batch_size": BATCH})
     batches = recipe.batches(config, open_source(folder).train, 3).on_host(0, 10**6)
     with contextlib.closing(batches):
         return _rates(batches, 16 * workers)

@@ -12,14 +12,13 @@ from typing import Any
 from unittest import mock
 
 import jax
-from ml_collections import ConfigDict
 
 from benchmarks import validation
-from benchmarks.measuring import one_core_each, parser
-from instdisc_jax.config import preset, updated
+from benchmarks.measuring import one_core_each, parser, settings_of
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import baselines, labelled, whitening
-from instdisc_jax.training import automatic, recipe
+from instdisc_jax.settings.keys import Settings
+from instdisc_jax.training import recipe
 
 SMALL = {"model.name": "swift", "optim.learning_rate": 0.02}
 NO_CURE = {"loss.soft_weight": 0.0}
@@ -33,15 +32,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def _config(name: str, seed: int) -> ConfigDict:
-    return updated(preset("cifar10_cpu"), SMALL | VARIANTS[name] | {"seed": seed})
+def _config(name: str, seed: int) -> Settings:
+    return settings_of("cifar10_cpu", SMALL | VARIANTS[name] | {"seed": seed})
 
 
 def _step_seconds() -> dict[str, float]:
     """The variants take turns."""
     split, going = open_source("synthetic:50000").train, {}
     for name in VARIANTS:
-        config = automatic.resolve(_config(name, 0), len(split), 32)
+        config = _config(name, 0)
         batch = next(recipe.batches(config, split.subset(range(256)), 3).between(0, 1))
         going[name] = recipe.build_step(config, 50_000), recipe.initial_state(config, 50_000), batch
     times: dict[str, list[float]] = {name: [] for name in VARIANTS}

@@ -154,5 +154,14 @@ def instdisc(*arguments: object) -> str:
     return subprocess.check_output([*MAIN, *map(str, arguments)], text=True)
 
 
+def settings_of(name: str, changes: dict[str, Any], count: int = 50_000, side: int = 32) -> Any:
+    """Returns what `train` makes of a preset on this machine, for `count` images of this side."""
+    from instdisc_jax.config import flatten, preset
+    from instdisc_jax.settings.resolve import DataFacts, resolve
+    from instdisc_jax.training.recipe import this_machine
+
+    return resolve(flatten(preset(name)) | changes, DataFacts(count, side), this_machine())
+
+
 def flags(changes: dict[str, Any]) -> list[str]:
     return [f"--config.{key}={value}" for key, value in changes.items()]

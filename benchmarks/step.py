@@ -5,7 +5,16 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.measuring import Entrant, Spread, flags, in_turn, instdisc, parser, seconds
+from benchmarks.measuring import (
+    Entrant,
+    Spread,
+    flags,
+    in_turn,
+    instdisc,
+    parser,
+    seconds,
+    settings_of,
+)
 
 # JAX and PyTorch are imported where they are used, so that a process's memory holds only one.
 
@@ -26,11 +35,10 @@ def ours(
     import numpy as np
 
     from instdisc_jax import devices
-    from instdisc_jax.config import preset, updated
     from instdisc_jax.training import recipe
 
     base, sizes, usual_rows = WORKLOADS[name][:3]
-    config = updated(preset(base), sizes | changes | {"train.batch_size": batch_size})
+    config = settings_of(base, sizes | changes | {"train.batch_size": batch_size})
     rows, rng = rows or usual_rows, np.random.default_rng(0)
     side = config.data.image_size
     images = rng.integers(0, 256, (batch_size, 1, side, side, 3), np.uint8)
@@ -64,6 +72,7 @@ def original(name: str, batch_size: int, steps: int) -> Callable[[], float]:
 
 def from_files(folder: str, batch_size: int, steps: int) -> Spread:
     """Images a second in the log of `instdisc train`."""
+    from instdisc_jax.data import paths
     from instdisc_jax.runs import metrics
 
     changes = {"train.batch_size": batch_size, "train.epochs": 10**6, "eval.every_epochs": 0}

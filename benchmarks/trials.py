@@ -7,25 +7,26 @@ from unittest import mock
 import jax
 import optax
 from jaxtyping import Array
-from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.method import Bank, losses
+from instdisc_jax.method.losses import additions
 from instdisc_jax.method.step import Batch, State, images_of
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.embedding import architecture
+from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import recipe
 
 Step = Callable[[State, Batch], tuple[State, dict[str, Array]]]
 
 
-def plain(config: ConfigDict, count: int) -> Step:
+def plain(config: Settings, count: int) -> Step:
     return recipe.build_step(config, count)
 
 
-def _writer(config: ConfigDict) -> Callable[..., Bank]:
+def _writer(config: Settings) -> Callable[..., Bank]:
     """Overwrites a batch's rows with what some weights make of new views of it."""
-    augment = recipe.augmentation(config)
+    augment = recipe.augmentations(config)[0]
     apply = encoder.build(architecture(config), training=True).apply
 
     def write(state: State, params: encoder.Weights, batch: Batch) -> Bank:
@@ -38,7 +39,7 @@ def _writer(config: ConfigDict) -> Callable[..., Bank]:
     return devices.pmap(write)
 
 
-def momentum_encoder(config: ConfigDict, count: int) -> Step:
+def momentum_encoder(config: Settings, count: int) -> Step:
     """A running mean of the weights, over about an epoch, writes the rows."""
     step, write, average = plain(config, count), _writer(config), None
     follow = devices.pmap(lambda new, old: optax.incremental_update(new, old, 0.05))
@@ -53,7 +54,7 @@ def momentum_encoder(config: ConfigDict, count: int) -> Step:
     return wrapped
 
 
-def refresh(config: ConfigDict, count: int) -> Step:
+def refresh(config: Settings, count: int) -> Step:
     """Each step also rewrites as many rows outside its batch."""
     step, write = plain(config, count), _writer(config)
     others = devices.pmap(lambda index: (index + count // 2) % count)
@@ -66,12 +67,12 @@ def refresh(config: ConfigDict, count: int) -> Step:
     return wrapped
 
 
-def attract(config: ConfigDict, count: int) -> Step:
+def attract(config: Settings, count: int) -> Step:
     """Half the pull goes to the image's own row, and half to its relatives' rows."""
     c = config.loss
 
     def pull(key: Any, features: Array, index: Array, bank: Bank) -> Array:
-        related = losses._relatives(key, index, bank, c.negatives, c.relatives)[0]
+        related = additions._relatives(key, index, bank, c.negatives, c.relatives)[0]
         centres = related @ bank.sample(key, c.negatives) / related.sum(1, keepdims=True)
         return (features * (centres - bank.read(index))).sum(-1) / c.temperature
 

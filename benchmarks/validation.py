@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from benchmarks import cut_demo, trials
 from benchmarks.measuring import FASHION_MNIST
@@ -17,7 +16,8 @@ from instdisc_jax.data.sources import from_arrays, open_source
 from instdisc_jax.data.split import Split
 from instdisc_jax.evaluate import baselines, labelled
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.training import automatic, recipe
+from instdisc_jax.settings.keys import Settings
+from instdisc_jax.training import recipe
 
 
 class Trained(NamedTuple):
@@ -37,10 +37,9 @@ def splits(source: str = "demo", count: int = 5000) -> tuple[Split, Split]:
 
 
 def train(
-    config: ConfigDict, split: Split, build: Callable[[ConfigDict, int], trials.Step] = trials.plain
+    config: Settings, split: Split, build: Callable[[Settings, int], trials.Step] = trials.plain
 ) -> Trained:
     survey = loading.survey(split)
-    config = automatic.resolve(config, len(split), survey.short_side)
     state, step = recipe.initial_state(config, len(split)), build(config, len(split))
     batches = recipe.batches(config, split, survey.channels)
     clock = []

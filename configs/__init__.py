@@ -1,1 +1,1 @@
-"""Presets. Each states only its differences from the defaults in `instdisc_jax/config.py`."""
+"""Presets. Each states only its differences from the defaults in `settings/keys.py`."""

@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
     config.data.image_size = config.model.name = config.model.stem = AUTO
     config.train.batch_size = config.train.epochs = AUTO
     config.augment.size = config.loss.soft_weight = config.loss.ramp = AUTO
-    config.data.eval_crop = 1.0
+    config.data.eval_crop, config.data.eval_fit = 1.0, AUTO
     config.augment.views = 2
     config.augment.min_area = 0.3
     config.augment.hue_ratio = 0.25

@@ -11,11 +11,13 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config, paper = preset("auto"), preset("cifar10")
     config.data = paper.data
+    config.augment.size = 0
     config.augment.min_area = 0.2
     config.model.name = "resnet18"
     config.model.stem = "small"
     config.loss.temperature = 0.2
     config.loss.negatives = 4096
+    config.loss.soft_weight = config.loss.ramp = 0.0
     config.optim.learning_rate = 0.004
     config.optim.weight_decay = 0.1
     config.train.batch_size = 512

@@ -17,7 +17,6 @@ def get_config() -> ConfigDict:
     config.augment.solarize_probability = 0.2
     config.model.name = "tiny"
     config.loss.temperature = 0.12
-    config.optim.weight_decay = 0.1
     config.train.batch_size = 200
     config.train.epochs = 10
     config.eval.k = 10

@@ -11,6 +11,7 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config, paper = preset("auto"), preset("imagenet")
     config.data, config.eval = paper.data, paper.eval
+    config.augment.size = 0
     config.augment.min_area = 0.2
     config.augment.blur_probability = 0.5
     config.augment.solarize_probability = 0.1
@@ -19,6 +20,7 @@ def get_config() -> ConfigDict:
     # Else the two views of an image could be matched by the statistics of their device.
     config.model.sync_batch_norm = True
     config.loss.negatives = 65_536
+    config.loss.soft_weight = config.loss.ramp = 0.0
     config.optim.learning_rate = 0.002
     config.optim.weight_decay = 0.05
     config.train.batch_size = 1024

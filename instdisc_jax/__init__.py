@@ -13,7 +13,7 @@ _MODULES = {
     "load": "runs.run",
     "nce_loss": "method.losses",
     "preset": "config",
-    "train": "cli.pipeline",
+    "train": "training.train",
 }
 __all__ = list(_MODULES)
 

@@ -17,12 +17,9 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree, Shaped
 
+from instdisc_jax.method import hardware
+
 AXIS = "devices"
-# The default order runs independent work side by side, and so holds twice the memory.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and Eigen's products.
-    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
-    _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 
 
 class _Stop:
@@ -62,7 +59,7 @@ class Pmapped:
         key = structure, *((x.shape, x.dtype) for x in leaves)
         if key not in self._compiled:
             local = jax.tree.map(_this_host, arguments) if jax.process_count() > 1 else arguments
-            options = _CPU_OPTIONS if on_cpu() else {}
+            options = hardware.current().compiler_options
             self._compiled[key] = self.function.lower(*local).compile(options)
             if platform.libc_ver()[0] == "glibc":  # It keeps hundreds of MB that compiling freed.
                 ctypes.CDLL(None).malloc_trim(0)
@@ -74,10 +71,6 @@ class Pmapped:
 
 
 pmap = Pmapped
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 # On the host.

@@ -5,18 +5,23 @@ import logging
 import time
 from typing import Any
 
+import jax
 from tqdm import tqdm
 
 from instdisc_jax import devices
+from instdisc_jax.errors import Diverged
+from instdisc_jax.method.step import Metrics, State
 
 log = logging.getLogger(__name__)
 
 _LINE_SECONDS = 10
+_MOST_SKIPPED = 10  # Steps in a row that are not finite.
 _TIMED_STEPS, _TIMED_SECONDS = 20, 5  # The first to pass gives the expected time.
 
 
 class Progress(contextlib.AbstractContextManager["Progress"]):
-    def __init__(self, batch_size: int, steps: range):
+    def __init__(self, batch_size: int, steps: range, cure: str = ""):
+        self._cure = cure  # For divergence.
         self._batch_size, self._start, self._stop = batch_size, steps.start, steps.stop
         layout = "{percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
         quiet = None if devices.is_first_host() else True
@@ -25,27 +30,41 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         )
         self._began = self._last_line = time.perf_counter()
         self._window = (steps.start, self._began, 0.0)  # Its first step, time, and idle time.
-        self._foretold = False
+        self._time_told = False
 
     def restart_clock(self, step: int, idle_seconds: float) -> None:
         """Leaves what came before, such as compiling or evaluating, out of the rate."""
         self._window = (step, time.perf_counter(), idle_seconds)
 
-    def advance(self, step: int) -> None:
+    def advance(self, step: int, loss: jax.Array, idle_seconds: float) -> None:
         self._bar.update()
         done, now = step - self._start - 1, time.perf_counter()
         if done == 0:
+            loss.block_until_ready()
+            now = time.perf_counter()
             log.info("Compiled and took the first step in %.0f s.", now - self._began)
             self._began = now
+        elif done == 1 and self._window[0] == self._start:  # Leave compiling out of the rate.
+            self._window = step - 1, self._began, idle_seconds
         elif done >= _TIMED_STEPS or done > 4 and now - self._began > _TIMED_SECONDS:
-            if not self._foretold and self._stop - step > done:
+            if not self._time_told and self._stop - step > done:
                 # The host is a step or two ahead of the devices.
                 seconds = (now - self._began) / (done - 1) * (self._stop - step)
                 log.info("Expected time: about %s.", _duration(seconds))
-            self._foretold = True
+            self._time_told = True
 
-    def show(self, step: int, loss: float, idle_seconds: float) -> dict[str, float]:
-        """Gives the rates since the clock was restarted. The devices must have finished `step`."""
+    def measure(
+        self, step: int, state: State, metrics: Metrics, idle_seconds: float
+    ) -> dict[str, Any]:
+        """Waits for the devices, and returns the step's metrics with the rates since the last."""
+        values = devices.first(metrics | {k: state[k] for k in ("skipped", "skipped_in_a_row")})
+        values = {name: x if x.ndim else x.item() for name, x in values.items()}
+        skipped, loss = values.pop("skipped_in_a_row"), values["loss"]
+        if skipped >= _MOST_SKIPPED or step == self._stop and skipped >= step - self._start:
+            raise Diverged(
+                f"Training has diverged: the loss or its gradient was not finite in the last "
+                f"{skipped} steps up to step {step}. {self._cure}"
+            )
         (first, since, idle_before), now = self._window, time.perf_counter()
         rate = (step - first) * self._batch_size / (now - since)
         waiting = (idle_seconds - idle_before) / (now - since)
@@ -56,7 +75,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._last_line = now
             left = _duration((self._stop - step) * self._batch_size / rate)
             log.info("Step %d of %d: %s, %s left.", step, self._stop, status, left)
-        return {"images_per_second": rate, "data_wait": waiting}
+        return values | {"images_per_second": rate, "data_wait": waiting}
 
     def __exit__(self, *_: Any) -> None:
         self._bar.close()

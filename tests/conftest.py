@@ -12,6 +12,8 @@ OWNS_CACHE = "TEST_CACHE" not in os.environ
 if OWNS_CACHE:
     os.environ["TEST_CACHE"] = tempfile.mkdtemp(prefix="instdisc-tests-")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["TEST_CACHE"]
+os.environ["XDG_CACHE_HOME"] = os.path.join(os.environ["TEST_CACHE"], "home")
+os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Compiling takes most of the tests' time. Only JAX 0.10 knows the last flag.
 QUICK = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]

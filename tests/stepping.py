@@ -7,20 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from support import settings
 
 from instdisc_jax import devices
-from instdisc_jax.config import updated
 from instdisc_jax.method import Bank, init_state, train_step
 from instdisc_jax.training import recipe
 
-PLAIN = updated(
-    {}, {"loss": {"temperature": 0.1, "negatives": 20, "z_momentum": 1.0}}
-).loss.to_dict()
+PLAIN = vars(settings({"loss": {"temperature": 0.1, "negatives": 20, "z_momentum": 1.0}}).loss)
 
 
 def step_once(bank, features, index, *, valid=None, log_z=-np.inf, momentum=0.5, more=None, **loss):
     """`features` is [V, B, D]. The gradient is read off one step of SGD at rate 1."""
-    views, loss = len(features), recipe.loss(updated({}, {"loss": PLAIN | loss}))
+    views, loss = len(features), recipe.loss(settings({"loss": PLAIN | loss}))
 
     def encode(params, stats, pixels, key):
         size = len(pixels) // views

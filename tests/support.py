@@ -15,13 +15,16 @@ import jax
 import numpy as np
 
 import instdisc_jax
-from instdisc_jax.config import updated
+from instdisc_jax.config import flatten, updated
 from instdisc_jax.data import paths
 from instdisc_jax.runs import checkpoint
+from instdisc_jax.settings.keys import Settings
+from instdisc_jax.settings.resolve import DataFacts, Machine, resolve
 
 ROOT = Path(__file__).parent.parent
 # For thousands of images, a well compiled program is worth its wait.
 AS_USERS_RUN = {"XLA_FLAGS": "", "JAX_NUM_CPU_DEVICES": "1"}
+TWO_CORES, FOUR_CARDS = Machine(True, 4, 2, 2**40), Machine(False, 4, 16, 2**40)
 
 # On top of the `auto` preset. With 43 images an epoch is 5 steps.
 SMALL = {
@@ -49,6 +52,16 @@ class Outcome(NamedTuple):
 
 def small(changes=None):
     return updated(instdisc_jax.preset("auto"), SMALL | (changes or {}))
+
+
+def resolved(config, count=43, side=24, machine=TWO_CORES):
+    """The settings of a new run on `count` images with this short side."""
+    return resolve(flatten(config), DataFacts(count, side), machine)
+
+
+def settings(changes=None):
+    """Defaults, with changes and no checks."""
+    return Settings.of(flatten(changes or {}))
 
 
 def flags(changes=None):

@@ -5,15 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import assert_same, small, stored, unit
+from support import FOUR_CARDS, assert_same, resolved, small, stored, unit
 
 import instdisc_jax
-from instdisc_jax import devices
 from instdisc_jax.evaluate import neighbors
-from instdisc_jax.method import optim
+from instdisc_jax.method import hardware, optim
 from instdisc_jax.models import layers
 from instdisc_jax.runs import metrics
-from instdisc_jax.training import automatic
 
 
 def test_training_in_bfloat16_follows_float32_and_stores_float32(
@@ -37,14 +35,14 @@ def test_training_in_bfloat16_follows_float32_and_stores_float32(
         (1_281_167, 375, [224, "resnet50", "imagenet", 0, 256]),
     ],
 )
-def test_automatic_choices(accelerator, count, side, expected):
-    config = automatic.resolve(instdisc_jax.preset("auto"), count, side)
+def test_automatic_choices(count, side, expected):
+    config = resolved(instdisc_jax.preset("auto"), count, side, FOUR_CARDS).flat()
     keys = "data.image_size", "model.name", "model.stem", "data.stored_size", "train.batch_size"
     assert [config[key] for key in keys] == expected
 
 
 def test_neighbours_are_exact(accelerator, monkeypatch):
-    monkeypatch.setattr(neighbors, "_ROWS", 8)
+    monkeypatch.setattr(hardware, "ACCELERATOR", hardware.ACCELERATOR._replace(searched_rows=256))
     monkeypatch.setattr(neighbors, "_on_host", neighbors._on_devices)
     rng = np.random.default_rng(0)
     gallery, queries = unit(rng, 2503, 8), unit(rng, 9, 8)
@@ -63,7 +61,7 @@ def test_both_max_pools_give_one_value_and_gradient(size, padding, side):
 
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_muon_takes_the_steps_of_optax(monkeypatch, on_cpu):
-    monkeypatch.setattr(devices, "on_cpu", lambda: on_cpu)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu" if on_cpu else "gpu")
     rng, axes = np.random.default_rng(0), optax.contrib.MuonDimensionNumbers
     shapes = {"conv": (3, 3, 8, 16), "wide": (8, 40), "square": (12, 12), "bias": (16,)}
     params, *gradients = (

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import scene
+from support import scene, settings
 
-from instdisc_jax.config import updated
 from instdisc_jax.data import crops, order
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.method import augment, colour
@@ -16,7 +15,7 @@ from instdisc_jax.training import recipe
 
 PIXELS = scene(0, 12, 12)
 NOTHING = dataclasses.replace(
-    recipe.augmentation(updated({}, {"data.image_size": 12, "data.stored_size": 0})),
+    recipe.augmentations(settings({"data.image_size": 12, "data.stored_size": 0}))[0],
     flip=False,
     color_strength=0.0,
     grey_probability=0.0,
@@ -24,9 +23,9 @@ NOTHING = dataclasses.replace(
 
 
 def views(count=400, **changes):
-    settings = dataclasses.replace(NOTHING, **changes)
+    changed = dataclasses.replace(NOTHING, **changes)
     numbers = jax.random.uniform(jax.random.key(0), (count, augment._DRAWS))
-    return np.asarray(jax.jit(jax.vmap(lambda u: augment.augment(settings, PIXELS, u)))(numbers))
+    return np.asarray(jax.jit(jax.vmap(lambda u: augment.augment(changed, PIXELS, u)))(numbers))
 
 
 def share_equal(images, target):
@@ -85,15 +84,12 @@ def test_geometry():
 
 
 def test_host_and_device_crops_have_the_papers_areas_and_aspects():
-    numbers = np.random.default_rng(0).random((2000, crops.DRAWS))
-    on_host = np.array([crops._box(50, 50, 0.2, row) for row in numbers.tolist()])
-
-    def on_device(row):
-        parts = iter([row[:10], row[10:20], row[20:]])
-        return augment.crop_box(lambda _: next(parts), 0.2)
-
-    np.testing.assert_allclose(jax.vmap(on_device)(numbers), on_host, atol=1e-5)
-    top, left, tall, wide = np.array([crops._box(30, 50, 0.2, x) for x in numbers.tolist()]).T
+    numbers = np.random.default_rng(0).random((2000, augment.CROP_DRAWS))
+    on_host = np.array([augment.crop_box(row, 0.2) for row in numbers])
+    np.testing.assert_allclose(
+        jax.vmap(lambda row: augment.crop_box(row, 0.2))(numbers), on_host, atol=1e-5
+    )
+    top, left, tall, wide = np.array([augment.crop_box(x, 0.2, 1, 30 / 50) for x in numbers]).T
     assert (top + tall).max() <= 1 and (left + wide).max() <= 1
     assert (tall * wide).min() == pytest.approx(0.2, abs=0.01)
     aspect = wide * 50 / (tall * 30)
@@ -102,7 +98,7 @@ def test_host_and_device_crops_have_the_papers_areas_and_aspects():
 
 def test_shrinking_a_large_photo_does_not_alias():
     stripes = np.tile(np.uint8([0, 255, 0]), (900, 300))[..., None]
-    draws = np.random.default_rng(0).random((5, crops.DRAWS))
+    draws = np.random.default_rng(0).random((5, augment.CROP_DRAWS))
     for crop in [
         *crops.random_crops(Photo(stripes), 20, 0.2, draws),
         crops.centre(Photo(stripes), 20),

@@ -6,16 +6,17 @@ import re
 import jax
 import numpy as np
 import pytest
-from support import small
+from support import FOUR_CARDS, resolved, small
 
 import instdisc_jax
 from instdisc_jax import devices
-from instdisc_jax.config import updated
-from instdisc_jax.training import automatic, recipe
+from instdisc_jax.training import recipe
 
-CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "optim.learning_rate": 0.01}
-CHOSEN = {"augment.size": 0, "loss.soft_weight": 1.0, "loss.ramp": 1.0, "optim.weight_decay": 0.1}
-CHEAP |= CHOSEN
+CHEAP = {"augment.color_strength": 0.0, "data.stored_size": 0, "loss.soft_weight": 1.0}
+
+
+def cheap(changes):
+    return resolved(small(CHEAP | changes))
 
 
 def arguments(config, num_instances):
@@ -42,7 +43,7 @@ def arguments(config, num_instances):
     ids=str,
 )
 def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
-    config = small(CHEAP | {"model.dim": 128, "loss.negatives": 4096} | changes)
+    config = cheap({"model.dim": 128, "loss.negatives": 4096} | changes)
     memory, traffic = [], []
     for rows in 128_000, 1_281_167:
         compiled = recipe.build_step(config, rows).compile(*arguments(config, rows))
@@ -56,7 +57,7 @@ def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
 
 
 def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
-    shards = recipe.initial_state(small(CHEAP), 203)["bank"].shard.addressable_shards
+    shards = recipe.initial_state(cheap({}), 203)["bank"].shard.addressable_shards
     assert len({shard.device for shard in shards}) == 4
     assert [shard.data.shape for shard in shards] == [(1, 51, 32)] * 4
     rows = np.concatenate([shard.data[0] for shard in map(jax.device_get, shards)])
@@ -65,15 +66,15 @@ def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
 
 
 def test_the_state_is_donated():
-    config = small(CHEAP)
+    config = cheap({})
     compiled = recipe.build_step(config, 128_000).compile(*arguments(config, 128_000))
     assert compiled.memory_analysis().alias_size_in_bytes > 128_000 * 32  # A device's rows.
 
 
 def test_an_accelerator_never_holds_all_the_rows_that_a_batch_draws(accelerator):
     changes = {"model.dim": 128, "loss.negatives": 4096, "train.batch_size": 256}
-    config = small(CHEAP | changes | {"loss.shared_negatives": False, "augment.views": 1})
-    config.loss.batch_weight = 0.0
+    changes |= {"loss.batch_weight": 0.0}
+    config = cheap(changes | {"loss.shared_negatives": False, "augment.views": 1})
     compiled = recipe.build_step(config, 1_281_167).compile(*arguments(config, 1_281_167))
     assert compiled.memory_analysis().temp_size_in_bytes < 0.6 * 1024 * 256 * 128 * 4
 
@@ -87,9 +88,7 @@ def lowered_for_a_tpu(config, rows, operation):
 
 @pytest.mark.parametrize("name", ["imagenet", "cifar10_best"])
 def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
-    config = instdisc_jax.preset(name)
-    config = updated(config, {"data.stored_size": 0} if name == "imagenet" else CHOSEN)
-    config = automatic.resolve(config, 1_281_167, 32)
+    config = resolved(instdisc_jax.preset(name), 1_281_167, 32, FOUR_CARDS)
     convolutions = lowered_for_a_tpu(config, 1_281_167, ".convolution")
     assert convolutions and all("bf16" in line and "f32" not in line for line in convolutions)
 
@@ -105,6 +104,6 @@ def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
     ids=str,
 )
 def test_every_score_asks_for_full_float32(changes, accelerator):
-    products = lowered_for_a_tpu(small(CHEAP | changes), 1000, ".dot_general")
+    products = lowered_for_a_tpu(cheap(changes), 1000, ".dot_general")
     scores = [line for line in products if "bf16" not in line]
     assert scores and all("[HIGHEST, HIGHEST]" in line for line in scores)

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
-from support import assert_same, flags, reported, scene, small
+from support import assert_same, flags, reported, scene, settings, small
 
 import instdisc_jax
 from instdisc_jax.convert import tensor_files
@@ -25,12 +25,12 @@ from instdisc_jax.runs.embedding import architecture
 def make_run(path, changes):
     """An untrained run whose BatchNorm layers are far from doing nothing."""
     config, rng, path = small(changes), np.random.default_rng(0), paths.locate(path)
-    model = encoder.build(architecture(config), training=False)
+    model = encoder.build(architecture(stored := settings(config)), training=False)
 
     def vary(x):
         return x + rng.uniform(-0.3, 0.3, x.shape).astype(np.float32) if x.ndim == 1 else x
 
-    layout.write_manifest(path, layout.Manifest(config, 0, {}))
+    layout.write_manifest(path, layout.Manifest(stored, 0, {}))
     with checkpoint.Saver(path, 1) as saver:
         saver.write(0, jax.tree.map(vary, {"params": model.params, "stats": model.stats}))
     return instdisc_jax.load(path, trust_code=True)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import outside
 import pytest
-from support import assert_same, flags, scene, small, stored
+from support import assert_same, flags, resolved, scene, small, stored
 
 import instdisc_jax
 from instdisc_jax.cli import main
@@ -39,7 +39,7 @@ def test_dropout_and_a_loss_with_state_resume_exactly(cli, own, pictures):
 def test_dropout_follows_the_key_in_training_and_is_off_otherwise():
     outputs, pixels = [], np.float32([scene(0, 16, 16) / 255])
     for training, seed in (True, 0), (True, 0), (True, 1), (False, 0), (False, 1):
-        apply, *weights, _ = encoder.build(architecture(small(OWN)), training=training)
+        apply, *weights, _ = encoder.build(architecture(resolved(small(OWN))), training=training)
         outputs.append(apply(*weights, pixels, jax.random.key(seed))[0]["pooled"].tobytes())
     assert [outputs.index(x) for x in outputs] == [0, 0, 2, 3, 3]
 

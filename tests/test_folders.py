@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 from messy import BROKEN, write_messy
-from support import flags, scene, small, write
+from support import flags, resolved, scene, small, write
 
 import instdisc_jax
 from instdisc_jax.data import cache, crops, decode
@@ -51,7 +51,9 @@ def test_broken_files_are_named_once_and_never_trained_on_or_found(cli, messy, s
     assert [log.count(name) for name in BROKEN] == [1] * 4
     assert "litter" not in log
     run = instdisc_jax.load("run")
-    first = np.asarray(recipe.initial_state(run.config, len(run.ids))["bank"].shard).reshape(-1, 32)
+    first = np.asarray(recipe.initial_state(run.settings, len(run.ids))["bank"].shard).reshape(
+        -1, 32
+    )
     untouched = [run.ids[row] for row in range(len(run.ids)) if (run.bank[row] == first[row]).all()]
     assert untouched == [f"broken/{name}" for name in BROKEN]
     (found,) = cli("search", "run", messy / "same/plain.jpg", "--k=100", "--json").json
@@ -123,7 +125,7 @@ def test_formats_that_cannot_be_read_are_counted_and_named(tmp_path, caplog):
 def test_files_that_break_during_training_are_masked_until_most_have(tmp_path, pictures):
     root = shutil.copytree(pictures, tmp_path / "pictures")
     split = open_source(root).train
-    batches = recipe.batches(small({"data.stored_size": 0, "augment.size": 0}), split, 3)
+    batches = recipe.batches(resolved(small({"data.stored_size": 0})), split, 3)
     (root / split.ids[0]).unlink()
     (root / split.ids[1]).write_bytes(b"half a download")
     for batch in batches.between(0, 15):

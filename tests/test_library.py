@@ -28,7 +28,7 @@ def own_step(loss, rows, name, bank, features, index):
     value, gradient = jax.value_and_grad(lambda x: loss.apply(state, KEY, x, index, bank)[0])(
         features
     )
-    return bank.update(index, features, momentum=0.5), value, gradient
+    return bank.update(index, features, 0.5, if_finite=(value, gradient)), value, gradient
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -47,9 +47,59 @@ def test_two_of_four_devices_give_what_one_does(loss):
     assert np.flatnonzero(changed).tolist() == [0, 7, 50, 51, 100]
 
 
+@pytest.mark.parametrize("loss", LOSSES)
+def test_shard_map_gives_what_pmap_does(loss):
+    features, index = unit(np.random.default_rng(0), 6, 8), np.int32([100, 0, -1, 50, 51, 7])
+
+    def step(features, index):
+        bank, value, gradient = own_step(LOSSES[loss], 101, "pair", None, features, index)
+        return bank.shard, value[None], gradient
+
+    pair, split = jax.devices()[1:3], jax.sharding.PartitionSpec("pair")
+    mesh = jax.sharding.Mesh(pair, ("pair",))
+    found = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=split, out_specs=split))(
+        features, index
+    )
+    expected = jax.pmap(step, "pair", devices=pair)(features.reshape(2, 3, 8), index.reshape(2, 3))
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(np.ravel(a), np.ravel(b), rtol=1e-5, atol=1e-6)
+
+
+def test_four_views_of_two_sizes_give_one_bank_on_one_device_and_on_two():
+    images = np.random.default_rng(0).integers(0, 256, (8, 8, 8, 3), np.uint8)
+    sizes = [method.Augmentation(side, views=2, min_area=0.3, flip=True) for side in (8, 4)]
+    loss = losses.weighted_sum((1, LOSSES["shared"]), (1, losses.fresh_keys(0.2)))
+    params, optimizer, seen = {"matrix": jax.random.normal(KEY, (3, 8))}, optax.sgd(0.1), set()
+
+    def encode(params, stats, pixels, key):
+        seen.add(pixels.shape[1])
+        return method.normalize(jnp.sin(9 * pixels @ params["matrix"]).mean((1, 2))), stats
+
+    def three_steps(name, images, index):
+        state = method.init_state(0, params, {}, Bank.create(KEY, 11, 8, name), loss, optimizer)
+        parts = {"augment": method.multi_crop(*sizes), "encode": encode, "loss": loss}
+        step = functools.partial(method.train_step, **parts, optimizer=optimizer, bank_momentum=0.5)
+        return jax.lax.scan(
+            lambda x, _: step(x, {"images": images, "index": index}), state, length=3
+        )
+
+    one, _ = jax.jit(functools.partial(three_steps, None))(images, np.arange(8))
+    mapped = jax.pmap(functools.partial(three_steps, "pair"), "pair", devices=jax.devices()[:2])
+    two, _ = mapped(images.reshape(2, 4, 8, 8, 3), np.arange(8).reshape(2, 4))
+    assert seen == {8, 4} and not one["skipped"]
+    assert np.abs(one["params"]["matrix"] - params["matrix"]).max() > 0.01
+    np.testing.assert_allclose(two["bank"].to_numpy(), one["bank"].to_numpy(), atol=1e-4)
+
+
+def test_nothing_private_in_jax_is_used():
+    for path in (ROOT / "instdisc_jax").rglob("*.py"):
+        assert not re.search(r"\b(jax|lax|jnp)\._|[\".]_trace\b", path.read_text()), path
+
+
 def read_and_update(bank, features, index):
     own, noise = bank.read(index), bank.sample(KEY, 4096)
-    return bank.update(index, features, momentum=0.5), own, features @ noise.T
+    found = own, features @ noise.T
+    return bank.update(index, features, momentum=0.5, if_finite=found), found
 
 
 @pytest.mark.parametrize("name", [None, "pair"])
@@ -83,12 +133,13 @@ def test_the_public_step_trains_a_plain_function_without_pmap():
 
 def test_settings_that_cannot_work_are_refused():
     with pytest.raises(ValueError, match="shared_negatives"):
-        losses.nce(0.1, 64, relatives=3)
+        loss = losses.without_relatives(LOSSES["per image"], 64, 3)
+        jax.eval_shape(lambda: own_step(loss, 101, None, None, jnp.ones((2, 8)), jnp.arange(2)))
     with pytest.raises(TypeError, match="log_z"):
         losses.weighted_sum(*[(1, LOSSES["per image"])] * 2).init(KEY, None)
 
 
-@pytest.mark.parametrize("name", ["bank_only", "own_encoder", "own_loss"])
+@pytest.mark.parametrize("name", ["bank_only", "own_encoder", "own_loss", "shard_map_loop"])
 def test_an_example_is_short_and_imports_only_public_names(name):
     text = (ROOT / f"examples/{name}.py").read_text()
     imported = re.findall(r"(?:from|import) instdisc_jax(\S*)(?: import ([\w, ]+))?", text)

@@ -8,11 +8,11 @@ from stepping import PLAIN, step_once
 from support import unit
 
 from instdisc_jax import devices
-from instdisc_jax.method import bank, losses, negatives
+from instdisc_jax.method import bank, hardware, losses, negatives
 
 N, B, D, M = 203, 8, 6, 20
 RNG = np.random.default_rng(0)
-BANK, CLASSIFIER, FEATURES = unit(RNG, N, D), unit(RNG, N, D), unit(RNG, 2, B, D)
+BANK, CLASSIFIER, FEATURES = unit(RNG, N, D), unit(RNG, N, D), unit(RNG, 3, B, D)
 INDEX = np.int32([202, 0, 50, 51, 101, 153, 7, 152])  # On both sides of the shards' edges.
 VALID = np.arange(B) != 4
 
@@ -48,7 +48,7 @@ def formula(features, drawn, log_z, o):
             loss -= positive
         loss = o["bank_weight"] * loss + o["proximal"] * np.square(f - own).sum()
         if o["batch_weight"]:
-            keys = features[1 - view] @ f / o["temperature"]
+            keys = np.delete(features, view, 0).mean(0) @ f / o["temperature"]
             counted = (np.arange(B) == i) | VALID & (BANK[INDEX] @ own < cutoff)
             loss += o["batch_weight"] * (logsumexp(keys[counted]) - keys[i])
         losses += [loss] * int(VALID[i])
@@ -65,14 +65,15 @@ def formula(features, drawn, log_z, o):
         (1, {"shared_negatives": True, "relatives": 2}),
         (1, {"name": "softmax"}),
         (1, {"name": "parametric"}),
-        (2, {"name": "infonce", "shared_negatives": True, "bank_weight": 0.5, "batch_weight": 1.0}),
+        (3, {"name": "infonce", "shared_negatives": True, "bank_weight": 0.5, "batch_weight": 1.0}),
         (2, {"name": "infonce", "shared_negatives": True, "batch_weight": 1.0, "relatives": 3}),
     ],
     ids=str,
 )
 def test_loss_gradient_and_bank_match_the_formula(views, options, monkeypatch):
     monkeypatch.setattr(bank, "_CHUNK", 20)  # So that a shard is several chunks, which overlap.
-    monkeypatch.setattr(bank, "_GATHERED", 4 * B * D)  # Four strata at a time, and a rest.
+    four_strata = hardware.ACCELERATOR._replace(gathered_numbers=4 * B * D)  # Leaves a rest.
+    monkeypatch.setattr(hardware, "ACCELERATOR", four_strata)
     options = dict(options)
     on_cpu = options.pop("on_cpu", True)
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu" if on_cpu else "gpu")

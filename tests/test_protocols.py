@@ -5,10 +5,9 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from support import finish, flags, scene, spawn, write
+from support import finish, flags, scene, settings, spawn, write
 
 import instdisc_jax
-from instdisc_jax.config import defaults, updated
 from instdisc_jax.evaluate import results
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.embedding import architecture, flatten
@@ -115,7 +114,7 @@ def test_wrong_input_gets_its_cause(cli, trained, pictures, arguments, words):
     ],
 )
 def test_the_papers_models_have_their_sizes_and_five_stages(name, parameters):
-    model = encoder.build(architecture(updated(defaults(), {"model.name": name})), training=False)
+    model = encoder.build(architecture(settings({"model.name": name})), training=False)
     assert sum(x.size for x in jax.tree.leaves(model.params["backbone"])) == parameters
 
     def layers(params, pixels):

@@ -7,16 +7,28 @@ import json
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
-from support import ROOT, assert_same, flags, stored, unit
+from support import (
+    FOUR_CARDS,
+    ROOT,
+    TWO_CORES,
+    assert_same,
+    flags,
+    resolved,
+    settings,
+    small,
+    stored,
+    unit,
+)
 
 import instdisc_jax
 from instdisc_jax import devices
-from instdisc_jax.config import for_resuming, updated
+from instdisc_jax.config import flatten, updated
 from instdisc_jax.data import paths
-from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.evaluate import labelled, whitening
 from instdisc_jax.runs import metrics
-from instdisc_jax.training import automatic, budget
+from instdisc_jax.settings.resolve import DataFacts, resolve
+from instdisc_jax.training import budget, recipe
 from instdisc_jax.training.health import Health
 
 SWIFT = {"model.name": "swift_deep", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
@@ -25,7 +37,7 @@ SWIFT = {"model.name": "swift_deep", "augment.size": 12, "loss.soft_weight": 1.0
 def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, monkeypatch):
     command = [pictures, *(x for x in flags(SWIFT) if "train.epochs" not in x), "--minutes=1"]
     monkeypatch.setattr(budget, "clock", itertools.count(1).__next__)  # A step takes a second.
-    assert "Chose train.epochs=9 for 1 minutes" in cli(*command, "--workdir=whole").err
+    assert "train.epochs=9" in cli(*command, "--workdir=whole").err
     cli(*command, "--workdir=parts", "--config.train.stop_after_steps=7")
     monkeypatch.setattr(budget, "clock", itertools.count(1, 100).__next__)
     assert "Resuming at step 7" in cli(*command, "--workdir=parts").err
@@ -38,19 +50,36 @@ def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, 
     assert result["top1"] > 60 and result["method"].endswith("mirror images averaged, whitened")
 
 
-def test_a_budget_chooses_anew_what_follows_from_the_epochs(cli, pictures, monkeypatch):
-    command = [x for x in flags({"model.name": "swift"}) if "train.epochs" not in x]
-    monkeypatch.setattr(budget, "clock", itertools.count(1).__next__)
-    # With no budget, so few pictures would get a long run, with soft targets and more decay.
-    cli(pictures, *command, "--minutes=1", "--workdir=run", "--config.train.stop_after_steps=1")
-    config = instdisc_jax.load("run").config
-    assert [config[key] for key in automatic.BY_EPOCHS] == [0.0, 0.0, 0.1]
+@pytest.mark.parametrize("minutes", [0.0, 5.0])
+@pytest.mark.parametrize("count", [5000, 12_000, 50_000])
+def test_the_objective_depends_on_neither_cores_nor_load(count, minutes):
+    config = updated(instdisc_jax.preset("auto"), {"train.minutes": minutes})
+    machines = (TWO_CORES._replace(cores=n, epochs_in_time=10 * n) for n in (1, 8))
+    slow, fast = (resolved(config, count, 32, machine) for machine in machines)
+    assert slow.train.epochs < fast.train.epochs
+    assert slow == fast.replace({"train.epochs": slow.train.epochs})
+
+
+def test_every_preset_resolves_to_its_pinned_values():
+    """The file has each preset's differences from the defaults, on the data meant for it."""
+    pinned, plain = json.loads((ROOT / "tests/presets.json").read_text()), settings().flat()
+    assert pinned.keys() == {path.stem for path in (ROOT / "configs").glob("[!_]*.py")}
+    for name, case in pinned.items():
+        config, machine = (
+            flatten(instdisc_jax.preset(name)),
+            TWO_CORES if case["cpu"] else FOUR_CARDS,
+        )
+        parent = settings({"model.name": "resnet18", "model.dim": 512}) if name == "adapt" else None
+        found = resolve(config, DataFacts(*case["data"]), machine, parent).flat()
+        assert {k: x for k, x in found.items() if x != plain[k]} == flatten(case["values"]), name
 
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["--minutes=0"], "above 0"),
+        (["--config.loss.soft_weight=1", "--config.loss.soft_temperature=0.12"], "below loss.temp"),
+        (["--config=cifar10_best", "--config.optim.name=sgd"], "an L2 penalty; try 5e-4"),
         (["--minutes=5", "--config.train.epochs=3"], "without --config.train.epochs"),
         (["--config.model.name=vit_tiny", "--config.augment.size=16"], "0 for vit_tiny"),
     ],
@@ -95,31 +124,43 @@ def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trai
         (5000, {}, ["swift", 24, 5.0, 1.0, 0.3]),
         (500_000, {}, ["swift", 24, 0.0, 0.0, 0.1]),  # Too few epochs.
         (5000, {"loss.name": "nce", "model.name": "tiny"}, ["tiny", 0, 0.0, 0.0, 0.1]),
+        (5000, {"optim.name": "sgd"}, ["swift", 24, 5.0, 1.0, 5e-4]),
+        (5000, {"loss.temperature": 0.05}, ["swift", 24, 0.0, 0.0, 0.3]),
+        (5000, {"train.minutes": 0.5}, ["swift", 24, 0.0, 0.0, 0.1]),
         (5000, {"model.name": "tiny"}, ["tiny", 0, 5.0, 1.0, 0.1]),
         (5000, {"optim.weight_decay": 0.05}, ["swift", 24, 5.0, 1.0, 0.05]),
         (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift", 24, 2.0, 0.5, 0.3]),
     ],
 )
 def test_auto_takes_soft_targets_and_more_decay_only_in_long_runs(count, changes, expected):
-    config = automatic.resolve(updated(instdisc_jax.preset("auto"), changes), count, 32)
+    config = resolved(updated(instdisc_jax.preset("auto"), changes), count, 32).flat()
     keys = "model.name", "augment.size", "loss.soft_weight", "loss.ramp", "optim.weight_decay"
     assert [config[key] for key in keys] == expected
 
 
 def test_a_run_begun_with_a_released_preset_resumes_with_the_same_command():
     """The file has the resolved configs that release 0.1.0 stored for each of its presets."""
-    for name, settings in json.loads((ROOT / "tests/released_presets.json").read_text()).items():
-        begun = updated({}, settings)
-        config, refused = for_resuming(begun, instdisc_jax.preset(name))
-        assert not refused and (config.loss, config.augment) == (begun.loss, begun.augment), name
+    for name, values in json.loads((ROOT / "tests/released_presets.json").read_text()).items():
+        begun, config = settings(values), flatten(instdisc_jax.preset(name))
+        found = resolve(config, DataFacts(5000, 32), TWO_CORES, stored=begun)
+        assert (found.loss, found.augment) == (begun.loss, begun.augment), name
+        assert found.data.stored_fit == "centre"
 
 
 def test_a_ramp_neither_passes_for_divergence_nor_hides_it(caplog):
     changes = {"loss.ramp": 1.0, "loss.soft_weight": 5.0, "train.epochs": 30}
-    health = Health(updated(instdisc_jax.preset("auto"), changes))
+    health = Health(resolved(updated(instdisc_jax.preset("auto"), changes)))
     calm = {"skipped": 0, "batch_similarity": 0, "data_wait": 0}
     for epoch in range(1, 31):
         health.check(epoch, calm | {"epoch": epoch, "loss": 2 + 0.7 * epoch})
     assert not caplog.text
     health.check(31, calm | {"epoch": 15, "loss": 90})
     assert "diverging" in caplog.text
+
+
+def test_training_at_a_small_size_sees_the_edges_of_a_wide_picture():
+    picture = np.zeros((20, 60, 3), np.uint8)
+    picture[:, :10] = 255
+    split = arrays.open_arrays([picture] * 8).train
+    batch = next(recipe.batches(resolved(small(), 8, 20), split, 3).between(0, 1))
+    assert np.asarray(batch["table"])[..., 0, :].min() == 255

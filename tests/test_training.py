@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 from support import (
     AS_USERS_RUN,
+    FOUR_CARDS,
     ROOT,
+    TWO_CORES,
     assert_same,
     flags,
     logged_steps,
+    resolved,
     scene,
     small,
     stored,
@@ -20,13 +23,13 @@ from support import (
 )
 
 import instdisc_jax
-from instdisc_jax.cli import pipeline
-from instdisc_jax.config import AUTO, flatten, validate
+from instdisc_jax.config import AUTO, validate
 from instdisc_jax.data import batches, paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.method import optim
 from instdisc_jax.runs import metrics
-from instdisc_jax.training import automatic, health, recipe
+from instdisc_jax.training import health, recipe
+from instdisc_jax.training import train as training
 
 
 @pytest.mark.slow
@@ -43,9 +46,10 @@ def test_the_demo_learns(cli):
     "changes",
     [
         {},
-        {"data.stored_size": 0, "loss.name": "nce", "optim.name": "muon", "bank.dtype": "bfloat16"},
+        {"data.stored_size": 0, "loss.name": "nce", "optim.name": "muon", "bank.dtype": "bfloat16"}
+        | {"augment.small_views": 2, "augment.small_size": 8},
     ],
-    ids=["on the device", "streamed"],
+    ids=["on the device", "streamed, with views of two sizes"],
 )
 def test_resume_mid_epoch_changes_nothing(cli, pictures, tmp_path, changes):
     cli("train", pictures, "--workdir=whole", *flags(changes))
@@ -63,13 +67,12 @@ def test_resume_mid_epoch_changes_nothing(cli, pictures, tmp_path, changes):
 def test_streaming_from_worker_processes_gives_what_the_device_would_hold(
     pictures, trained, tmp_path, monkeypatch
 ):
-    split, config = open_source(pictures).train, instdisc_jax.load(trained).config
+    split, config = open_source(pictures).train, instdisc_jax.load(trained).settings
     short = {"data.source": pictures, "train.stop_after_steps": 2}
     held = recipe.batches(config, split, 3)
     instdisc_jax.train(small(short), tmp_path / "held")
     monkeypatch.setattr(batches, "RESIDENT_BYTES", 0)
-    config.data.processes = 2
-    streamed = recipe.batches(config, split, 3)
+    streamed = recipe.batches(config.replace({"data.processes": 2}), split, 3)
     assert held.resident and not streamed.resident
     for ours, theirs in zip(held.between(0, 20), streamed.between(0, 20), strict=True):
         ours["images"] = np.asarray(ours.pop("table"))[0][np.asarray(ours["index"])]
@@ -86,7 +89,7 @@ def test_labels_make_no_difference_to_the_weights(pictures, tmp_path):
     train = dataclasses.replace(dataset.train, label=lambda row: int(shuffled[row]))
     other = dataclasses.replace(dataset, splits=dataset.splits | {"train": train})
     for name, data in ("true", dataset), ("shuffled", other):
-        pipeline.train_on(data, small({"loss.relatives": 2}), paths.locate(tmp_path / name))
+        training.train_on(data, small({"loss.relatives": 2}), paths.locate(tmp_path / name))
     assert_same(stored(tmp_path / "true"), stored(tmp_path / "shuffled"))
     logs = [metrics.read(tmp_path / name) for name in ("true", "shuffled")]
     purities = [[record["relatives_same_class"] for record in log] for log in logs]
@@ -99,14 +102,14 @@ def test_a_run_holds_its_record(trained):
         last
     )
     manifest = json.loads((trained / "run.json").read_text())
-    assert manifest["format_version"] == 2 and "jax" in manifest["versions"]
+    assert manifest["format_version"] == 3 and "jax" in manifest["versions"]
     assert b"bank_knn_top1" in next((trained / "tensorboard").glob("events.*")).read_bytes()
 
 
 def test_a_large_folder_is_embedded_by_the_first_command_that_needs_it(
     cli, pictures, trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "_MOST_EMBEDDED", 43 + 31 - 1)
+    monkeypatch.setattr(training, "_MOST_EMBEDDED", 43 + 31 - 1)
     cli("train", pictures, "--workdir=run", *flags())
     assert (trained / "embeddings.npz").exists() and not (tmp_path / "run/embeddings.npz").exists()
     cli("search", "run", "train/red/0.png")
@@ -183,7 +186,7 @@ def test_init_starts_from_the_weights_and_fills_the_bank_from_them(cli, pictures
 
 def test_more_epochs_come_by_init_which_keeps_the_bank_of_the_same_images(cli, pictures, trained):
     message = cli("train", pictures, f"--workdir={trained}", *flags({"train.epochs": 7}), status=2)
-    assert f"give --init={trained} --config.train.epochs=3" in message.err
+    assert "as --init, with --config.train.epochs=3" in message.err
     changes = {"train.stop_after_steps": 1, "seed": 1}
     cli("train", pictures, f"--init={trained}", "--workdir=next", *flags(changes))
     run, parent = instdisc_jax.load("next"), instdisc_jax.load(trained)
@@ -205,7 +208,7 @@ def test_a_loss_that_stays_non_finite_stops_training(cli, pictures):
 def test_collapse_divergence_and_starvation_are_each_told_once(caplog):
     sound = {"loss": 5.0, "epoch": 3, "skipped": 0, "batch_similarity": 0.1, "data_wait": 0.0}
     terms = {"loss.bank_weight": 1.0, "loss.negatives": 4096, "loss.soft_weight": 0.0}
-    watch = health.Health(small(terms | {"loss.ramp": 0.5}))
+    watch = health.Health(resolved(small(terms | {"loss.ramp": 0.5})))
     watch.check(10, sound | {"loss": 0.1, "epoch": 1})  # Its terms are still gaining weight.
     watch.check(30, sound)
     assert not caplog.text
@@ -214,13 +217,12 @@ def test_collapse_divergence_and_starvation_are_each_told_once(caplog):
     assert [caplog.text.count(x) for x in ("diverging", "collapsed", "data.cache_dir")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("on_cpu", [True, False])
+@pytest.mark.parametrize("machine", [TWO_CORES, FOUR_CARDS])
 @pytest.mark.parametrize(("count", "side"), [(1, 8), (500, 3000), (50_000, 32), (2_000_000, 375)])
-def test_automatic_choices_are_complete_and_valid(monkeypatch, on_cpu, count, side):
-    monkeypatch.setattr(automatic.devices, "on_cpu", lambda: on_cpu)
-    config = automatic.resolve(instdisc_jax.preset("auto"), count, side)
-    validate(config)
-    assert [key for key, value in flatten(config).items() if value == AUTO] == ["data.processes"]
+def test_automatic_choices_are_complete_and_valid(machine, count, side):
+    config = resolved(instdisc_jax.preset("auto"), count, side, machine)
+    validate(config.flat())
+    assert [key for key, value in config.flat().items() if value == AUTO] == ["data.processes"]
     assert config.train.batch_size % 4 == 0
 
 

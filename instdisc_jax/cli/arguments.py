@@ -18,12 +18,12 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def open_run(options: argparse.Namespace, *settable: str) -> Any:
-    from instdisc_jax.config import updated, validate
+    from instdisc_jax.config import validate
     from instdisc_jax.runs.run import load
 
     run = load(options.run, options.step, trust_code=options.trust_code)
-    run.config = updated(run.config, changes := overrides(options))
-    validate(run.config)
+    validate(changes := overrides(options))
+    run.settings = run.settings.replace(changes)
     for key in changes.keys() - set(settable):
         raise InputError(f"This command cannot change {key}, only {', '.join(settable)}.")
     _ = run.architecture  # Any refusal comes before the work.

@@ -45,7 +45,7 @@ def _workdir(preset: str, source: str, init: str) -> str:
 
 
 def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
-    """Pretrained weights are adapted, unless the run was begun in another way."""
+    """Returns the preset to use: `adapt` for pretrained weights, unless begun otherwise."""
     from instdisc_jax.convert.importing import is_model
     from instdisc_jax.data.paths import locate
     from instdisc_jax.runs.layout import read_manifest
@@ -54,13 +54,13 @@ def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
     usual = "demo" if source == "demo" else "auto"
     begun = locate(workdir or _workdir(usual, source, init))
     if (begun / "run.json").exists():
-        config = read_manifest(begun).config
+        config = read_manifest(begun).settings
         by_preset = config.model.frozen and "model.frozen" not in changes
         return "adapt" if by_preset or config.model.head == "adapter" else usual
     if not init or is_model(init):
         return "adapt" if init else usual
     return (
-        "adapt" if read_manifest(locate(init)).config.model.head in ("none", "adapter") else usual
+        "adapt" if read_manifest(locate(init)).settings.model.head in ("none", "adapter") else usual
     )
 
 
@@ -79,14 +79,14 @@ def _train(options: argparse.Namespace) -> None:
     validate(config)
     workdir = _workdir(name, config.data.source, config.init)
 
-    from instdisc_jax.cli.pipeline import train
+    from instdisc_jax.training.train import train
 
     train(config, options.workdir or workdir, trust_code=options.trust_code)
 
 
 def _table(options: argparse.Namespace) -> None:
     from instdisc_jax import devices
-    from instdisc_jax.cli import tables
+    from instdisc_jax.training import tables
 
     changes = (tables.DEMO_SCALE if options.demo else {}) | overrides(options, options.source)
     source = f"-{_name(changes['data.source'])}" if "data.source" in changes else ""

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from instdisc_jax.config import HUB
 from instdisc_jax.errors import InputError
+from instdisc_jax.settings.keys import HUB
 
 INDEX = ".index.json"  # Ends the name of the list of a sharded model's files.
 _WHOLE = "model.safetensors", "pytorch_model.bin"

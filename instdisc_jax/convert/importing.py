@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from instdisc_jax.config import AUTO, HUB, preset, updated, validate
+from instdisc_jax.config import flatten, preset, updated, validate
 from instdisc_jax.convert import cards, dialects, hub, tensor_files, torchvision
 from instdisc_jax.convert.cards import SUPPORTED
 from instdisc_jax.convert.tensor_files import Tensors
@@ -22,6 +22,7 @@ from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import architecture
 from instdisc_jax.runs.run import Pretrained
+from instdisc_jax.settings.keys import AUTO, HUB, Settings
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,8 @@ def read(
     validate(config)
     bank = all_tensors.get(_BANK, np.zeros((0, 0), np.float32))
     fits = bank.shape[1:] == (config.model.dim,) and config.model.head == "linear"
-    return Pretrained(config, *_weights(config, tensors, source), bank if fits else bank[:0])
+    settings = Settings.of(flatten(config))
+    return Pretrained(settings, *_weights(settings, tensors, source), bank if fits else bank[:0])
 
 
 def _read_config_files(source: str, check_only: bool = False) -> dict[str, Any]:
@@ -155,7 +157,7 @@ def _vit_config(tensors: Tensors, source: str) -> ConfigDict:
     return updated(preset("imagenet"), {"model": model})
 
 
-def _weights(config: ConfigDict, tensors: Tensors, source: str) -> tuple[Any, Any]:
+def _weights(config: Settings, tensors: Tensors, source: str) -> tuple[Any, Any]:
     backbone_key = re.compile(r"(layer\d|blocks\.|reg|fc_norm|norm_pre|maxpool)(?!.*num_batches)")
     unused = set(filter(backbone_key.match, tensors))
 

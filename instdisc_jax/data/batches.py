@@ -16,6 +16,7 @@ from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import RunError
 from instdisc_jax.method import Augmentation
+from instdisc_jax.method.augment import CROP_DRAWS
 
 RESIDENT_BYTES = 2**30  # A data set up to this size lives on each device.
 _WINDOW = 2048  # Training stops if most of so many images in a row are unreadable.
@@ -26,26 +27,22 @@ class Batches:
     """Gives this host's share of each global batch, the same whatever the number of hosts."""
 
     split: Split
-    augmentation: Augmentation  # Of which the host does the crops, unless there is a
-    stored_size: int  # side of central squares for the device to crop from.
+    augmentation: Augmentation  # The host makes its crops, unless `squares` has a size.
+    squares: crops.Framing  # Of what the device crops from.
     channels: int
     size: int
     seed: int
     workers: Workers
 
     def __post_init__(self) -> None:
-        count, side = len(self.split), self.stored_size or self.augmentation.image_size
-        self._shape = (
-            1 if self.stored_size else self.augmentation.views,
-            side,
-            side,
-            self.channels,
-        )
+        count, stored = len(self.split), self.squares.size
+        side = stored or self.augmentation.image_size
+        self._shape = (1 if stored else self.augmentation.views, side, side, self.channels)
         fits = count * np.prod(self._shape) <= RESIDENT_BYTES
-        self.resident = bool(self.stored_size and fits and jax.process_count() == 1)
+        self.resident = bool(stored and fits and jax.process_count() == 1)
         if self.resident:
-            (loaded,) = loading.centres(
-                self.split, range(count), (count, *self._shape), self.workers
+            (loaded,) = loading.each(
+                self.split, range(count), (count, *self._shape), self.workers, self.squares
             )
             loading.require_most(self.split, loaded.valid)
             self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
@@ -55,7 +52,7 @@ class Batches:
         return devices.take_share(index), devices.take_share(first_time)
 
     def between(self, start: int, stop: int) -> Generator[Any, None, None]:
-        """The batches of these steps, as mapped arrays."""
+        """Yields the batches of these steps, as mapped arrays."""
         if self.resident:
             for index, valid in map(self._rows, range(start, stop)):
                 batch = devices.split({"index": index, "valid": valid & self._readable[index]})
@@ -78,16 +75,16 @@ class Batches:
 
     def on_host(self, start: int, stop: int) -> Generator[loading.Loaded, None, None]:
         (views, side, *_), min_area = self._shape, self.augmentation.min_area
-        count, size, seed, cropped_later = len(self.split), self.size, self.seed, self.stored_size
+        count, size, seed, squares = len(self.split), self.size, self.seed, self.squares
         share = devices.host_share(size)
 
         def plan(step: int) -> tuple[list[int], loading.Prepare]:
             """Runs in the workers, which have no devices to ask."""
-            draws = np.random.default_rng((seed, step)).random((size, views, crops.DRAWS))[share]
+            draws = np.random.default_rng((seed, step)).random((size, views, CROP_DRAWS))[share]
 
             def prepare(photo: Photo, place: int) -> Any:
-                if cropped_later:
-                    return crops.centre(photo, side)
+                if squares.size:
+                    return squares(photo)
                 return crops.random_crops(photo, side, min_area, draws[place])
 
             return order.batch_at(step, count, size, seed)[0][share].tolist(), prepare
@@ -97,7 +94,7 @@ class Batches:
 
 
 def _filled(loaded: loading.Loaded) -> UInt8[np.ndarray, "n V S S C"]:
-    """Readable pictures stand in for unreadable ones, so that BatchNorm sees no blanks."""
+    """Returns the pixels with readable pictures in the gaps, so that BatchNorm sees no blanks."""
     good, bad = np.flatnonzero(loaded.valid), np.flatnonzero(~loaded.valid)
     if len(good):
         loaded.pixels[bad] = loaded.pixels[np.resize(good, len(bad))]

@@ -1,6 +1,5 @@
 """The host's part in preparing an image: cutting a box out of it and resizing that."""
 
-import math
 from typing import NamedTuple
 
 import cv2
@@ -10,9 +9,7 @@ from PIL import Image
 
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture
-
-_TRIES = 10
-DRAWS = 2 * _TRIES + 2  # The random numbers that one crop takes.
+from instdisc_jax.method.augment import crop_box
 
 
 def _resize(picture: Picture, width: int, height: int, method: int) -> Picture:
@@ -25,7 +22,7 @@ def smooth(picture: Picture, width: int, height: int) -> Picture:
 
 
 def centre(photo: Photo, size: int, share: float = 1.0) -> UInt8[np.ndarray, "S S C"]:
-    """The central square whose side is `share` of the short side."""
+    """Returns the central square whose side is `share` of the short side."""
     # Leaving the last halving to the resize gives a JPEG the same result as a PNG.
     picture = photo.pixels(share * min(photo.height, photo.width) / size / 2)
     height, width = picture.shape[:2]
@@ -61,36 +58,24 @@ class Framing(NamedTuple):
 
 
 def fitted(photo: Photo, long_side: int) -> Picture:
-    """The whole picture, at most `long_side` on its long side."""
+    """Returns the whole picture, at most `long_side` on its long side."""
     picture = photo.pixels(max(photo.height, photo.width) / long_side)
     scale = min(long_side / max(picture.shape[:2]), 1)
     return smooth(picture, *(max(round(side * scale), 1) for side in picture.shape[1::-1]))
 
 
 def shrunken(photo: Photo, short_side: int) -> Picture:
-    """The whole picture, at most `short_side` on its short side."""
+    """Returns the whole picture, at most `short_side` on its short side."""
     picture = photo.pixels(min(photo.height, photo.width) / short_side)
     scale = min(short_side / min(picture.shape[:2]), 1)
     return smooth(picture, round(picture.shape[1] * scale), round(picture.shape[0] * scale))
 
 
-def _box(height: int, width: int, min_area: float, draws: list[float]) -> tuple[float, ...]:
-    """Top, left, height and width as shares, distributed as in torchvision's RandomResizedCrop."""
-    for area, aspect in zip(draws[:_TRIES], draws[_TRIES:-2], strict=True):
-        area = min_area + (1 - min_area) * area
-        aspect = (4 / 3) ** (2 * aspect - 1) * height / width
-        tall, wide = math.sqrt(area / aspect), math.sqrt(area * aspect)
-        if tall <= 1 and wide <= 1:
-            return draws[-2] * (1 - tall), draws[-1] * (1 - wide), tall, wide
-    tall, wide = min(4 / 3 * width / height, 1), min(4 / 3 * height / width, 1)
-    return (1 - tall) / 2, (1 - wide) / 2, tall, wide
-
-
 def random_crops(
     photo: Photo, size: int, min_area: float, draws: Float[np.ndarray, "V draws"]
 ) -> list[UInt8[np.ndarray, "S S C"]]:
-    """One crop for each row of uniform numbers, from a single decoding."""
-    boxes = [_box(photo.height, photo.width, min_area, row) for row in draws.tolist()]
+    """Returns a crop for each row of uniform numbers, from a single decoding."""
+    boxes = [crop_box(row, min_area, 1, photo.height / photo.width).tolist() for row in draws]
     picture = photo.pixels(min(min(b[2] * photo.height, b[3] * photo.width) for b in boxes) / size)
     height, width = picture.shape[:2]
     if (height - width) * (photo.height - photo.width) < 0:  # It was stored on its side.
@@ -103,8 +88,3 @@ def random_crops(
         method = cv2.INTER_AREA if max(crop.shape[:2]) > 2 * size else cv2.INTER_LINEAR
         crops.append(_resize(crop, size, size, method))
     return crops
-
-
-def stored_size(image_size: int, short_side: int) -> int:
-    """The side of the squares that the device crops from, or 0 where the host should crop."""
-    return 0 if image_size > 96 else min(max(short_side, image_size), image_size * 3 // 2)

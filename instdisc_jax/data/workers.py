@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 
-from instdisc_jax import devices
+from instdisc_jax.method import hardware
 
 T = TypeVar("T")
 
@@ -32,29 +32,29 @@ class Workers(NamedTuple):
     """As the config's `data.workers` and `data.processes`."""
 
     threads: int = 0
-    processes: int | str = 0
+    processes: int | None = 0  # None to choose.
 
     def sized(self, num_images: int) -> tuple[int, int]:
-        """Threads in all, and processes."""
+        """Returns the threads in all, and the processes."""
         threads = self.threads or min(cores(), _THREADS_A_DEVICE * jax.local_device_count())
-        if isinstance(self.processes, int):
+        if self.processes is not None:
             return max(threads, self.processes), self.processes
         wanted = min(threads, cores()) // _THREADS_A_PROCESS
-        if devices.on_cpu() or wanted < 2 or num_images < _WORTH_PROCESSES:
+        if not hardware.current().loader_processes or wanted < 2 or num_images < _WORTH_PROCESSES:
             return threads, 0
         # Images travel through shared memory, of which a container often has only 64 MB.
         return threads, wanted if shutil.disk_usage("/dev/shm").free > BUFFER_BYTES else 0
 
 
 def most_held(threads: int, processes: int) -> int:
-    """How many of its results `results` may hold at a time."""
+    """Returns how many results `results` may hold at a time."""
     return 2 * threads + 6 * processes + 1
 
 
 def results(
     work: Callable[[int], T], count: int, threads: int, processes: int
 ) -> Generator[T, None, None]:
-    """work(0), work(1) and so on."""
+    """Yields work(0), work(1) and so on."""
     import grain
 
     threads //= max(processes, 1)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int
-from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Split
@@ -15,6 +14,7 @@ from instdisc_jax.evaluate import knn, labelled, neighbors, results
 from instdisc_jax.method import Bank, axis
 from instdisc_jax.method.step import State
 from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ def dimensions(points: Float[np.ndarray, "n D"]) -> float:
 
 
 class Monitor:
-    def __init__(self, config: ConfigDict, dataset: Dataset, trained_on: Split):
-        self._config, self._dataset, self._split = config, dataset, trained_on
+    def __init__(self, settings: Settings, dataset: Dataset, trained_on: Split):
+        self._settings, self._dataset, self._split = settings, dataset, trained_on
         self._look = devices.pmap(_look)
         self._reviewed = self._hopeless = False
 
@@ -74,12 +74,12 @@ class Monitor:
 
     def _knn(self, state: State) -> dict[str, float]:
         """Accuracy against the bank, which stays where it is. Empty without labels."""
-        test, settings = self._dataset.test, self._config.eval
+        test, voting = self._dataset.test, self._settings.eval
         if test is None or self._hopeless:
             return {}
         try:
             labelled.test_split(self._dataset)
-            values, valid = Embedder.of(self._config, (state["params"], state["stats"]))(test)
+            values, valid = Embedder.of(self._settings, (state["params"], state["stats"]))(test)
             labels = np.where(devices.from_all_hosts(valid), labelled.all_labels(test), -1)
             if not self._reviewed:
                 labelled.review(self._dataset, self._labels, labels, self._split)
@@ -88,8 +88,8 @@ class Monitor:
             log.warning("kNN is skipped. %s", error)
             return {}
         self._reviewed, queries = True, devices.from_all_hosts(values)
-        k, words = labelled.usable_k(settings.k, self._labels)
-        ranked = knn.rank(state["bank"].shard, self._labels, queries, k, settings.temperature)
+        k, words = labelled.usable_k(voting.k, self._labels)
+        ranked = knn.rank(state["bank"].shard, self._labels, queries, k, voting.temperature)
         accuracy = results.accuracy(ranked, labels)
         log.info("kNN against the bank, %s: %.1f%%.", words, accuracy["top1"])
         return {"bank_knn_top1": accuracy["top1"], "bank_knn_top5": accuracy["top5"]}

@@ -10,12 +10,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from instdisc_jax import devices
-from instdisc_jax.method import axis, normalize
+from instdisc_jax.method import axis, hardware, normalize
 from instdisc_jax.method.arithmetic import dot, unpack
 
 NEIGHBORS = 10  # What is shown of each picture. With one number there is one program to compile.
-_QUERIES = 512  # At a time,
-_ROWS = 2048  # against so many rows: these scores stay in a CPU's cache.
+_QUERIES = 512  # At a time.
 _MOST_SCORES = 2**25  # Kept at a time.
 _HOST_SCORES = 2**22  # The same, in NumPy.
 _FEW_QUERIES, _FEW_PAIRS = 64, 2**25  # Up to either, NumPy searches.
@@ -44,7 +43,7 @@ def _search_shard(
     groups of rows with the best maxima; so we rank the maxima, and look again in those groups.
     """
     size = _group_size(len(shard), k)
-    chunk = _ROWS if devices.on_cpu() else 32 * _ROWS
+    chunk = hardware.current().searched_rows
 
     def maxima(start: Any, count: int) -> Float[Array, "groups q"]:
         rows, row_tags = (lax.dynamic_slice_in_dim(x, start, count) for x in (shard, tags))
@@ -67,8 +66,8 @@ def _search_shard(
         similarity, places = lax.top_k(scores[:, 0], k)
         return similarity, row_tags[places]
 
-    together = max(_MOST_SCORES // (k * size * shard.shape[1]), 1)
-    return lax.map(look_again, (queries, groups), batch_size=None if devices.on_cpu() else together)
+    together = 4 * hardware.current().gathered_numbers // (k * size * shard.shape[1])
+    return lax.map(look_again, (queries, groups), batch_size=together or None)
 
 
 def search(

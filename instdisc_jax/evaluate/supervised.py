@@ -10,14 +10,16 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from instdisc_jax import devices
-from instdisc_jax.data import crops, loading, order
+from instdisc_jax.data import loading, order
 from instdisc_jax.data.batches import Batches
+from instdisc_jax.data.feed import Feed
 from instdisc_jax.data.split import Split
 from instdisc_jax.method import Augmentation, losses, optim
 from instdisc_jax.method.step import Batch, State, descend, images_of, init_descent, step_keys
 from instdisc_jax.models.encoder import Pixels, Weights
+from instdisc_jax.progress import Progress
 from instdisc_jax.runs.run import Run
-from instdisc_jax.training import loop
+from instdisc_jax.settings.resolve import stored_size
 
 # From params, stats, pixels and a key: S classifiers' logits, and any new parts of the state.
 Forward = Callable[[Weights, Weights, Pixels, PRNGKeyArray], tuple[Float[Array, "S b K"], State]]
@@ -47,13 +49,14 @@ def fit(
         run.architecture.image_size,
         loading.survey(split),
     )
-    stored = crops.stored_size(side, survey.short_side)
+    stored = stored_size(side, survey.short_side)
     # ImageNet's usual crops from 8% leave too little of a small image.
     augment = Augmentation(side, bool(stored), min_area=0.08 if side > 96 else 0.5, flip=True)
     size = devices.round_up(min(_BATCH_SIZE, run.settings.train.batch_size, len(rows)))
     workers, steps = run.embedder().workers, epochs * order.steps_per_epoch(len(rows), size)
     chosen = split.subset(rows).with_white(run.settings.data.white_level)
-    batches = Batches(chosen, augment, stored, survey.channels, size, seed, workers)
+    squares = run.embedder().framing._replace(size=stored, crop=1.0, filter="area")
+    batches = Batches(chosen, augment, squares, survey.channels, size, seed, workers)
     each_rate = optax.stateless_with_tree_map(lambda u, _: (jnp.array(rates) * u.T).T)
     optimizer = optax.chain(optim.optimizer("sgd", weight_decay, sgd_momentum=0.9), each_rate)
     schedule = optim.schedule("step", size / _BATCH_SIZE, steps, 0, milestones)
@@ -74,6 +77,11 @@ def fit(
     first = devices.pmap(lambda *given: init_descent(seed, given[0], given[1], optimizer))
     state = first(*devices.replicate(weights)) | {"labels": devices.replicate(labels[rows])}
     take_step = devices.pmap(step, donate=(0,))
-    for _ in loop.run(take_step, state, batches, range(steps), lambda step: step % 50 == 0):
-        pass
+    with Progress(size, range(steps)) as progress, Feed(batches.between(0, steps)) as feed:
+        for taken in range(1, steps + 1):
+            state, metrics = take_step(state, feed.next())
+            feed.started(metrics["loss"])
+            progress.advance(taken, metrics["loss"], feed.idle_seconds)
+            if taken % 50 == 0 or taken == steps:
+                progress.measure(taken, state, metrics, feed.idle_seconds)
     return devices.first((state["params"], state["stats"]))

@@ -3,9 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
 
@@ -14,7 +16,10 @@ from instdisc_jax.method import axis, colour
 Image = Float[Array, "S S C"]
 Draw = Callable[[int], Float[Array, "K"]]  # Gives so many fresh numbers, uniform from 0 to 1.
 
+Draws = TypeVar("Draws", Array, np.ndarray)
+
 _CROP_TRIES = 10
+CROP_DRAWS = 2 * _CROP_TRIES + 2
 _DRAWS = 48  # Enough for one view with everything switched on.
 
 
@@ -36,18 +41,29 @@ class Augmentation:
     gamma: float = 0.0
     blur_probability: float = 0.0
     solarize_probability: float = 0.0
+    max_area: float = 1.0
 
     def __call__(
         self, key: PRNGKeyArray, images: UInt8[Array, "b *V T T C"], axis_name: axis.Name = None
     ) -> Float[Array, "V b S S C"]:
-        """Draws depend on an image's place in the global batch, and not on the device count."""
+        """Returns views. Draws depend on an image's place in the global batch, not its device."""
         size = len(images)
         images = images.reshape(size, -1, *images.shape[-3:]).swapaxes(0, 1)
-        images = jnp.broadcast_to(images, (self.views, *images.shape[1:]))
+        images = jnp.tile(images, (-(-self.views // len(images)), 1, 1, 1, 1))[: self.views]
         places = axis.device_number(axis_name) * size + jnp.arange(size)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
         numbers = jax.vmap(lambda k: jax.random.uniform(k, (self.views, _DRAWS)), 0, 1)(keys)
         return jax.vmap(jax.vmap(lambda x, u: augment(self, x, u)))(images, numbers)
+
+
+def multi_crop(*sizes: Augmentation) -> Callable[..., list[Float[Array, "V b S S C"]]]:
+    """Returns an augmentation that gives the views of each of several sizes."""
+
+    def views(key: PRNGKeyArray, *arguments: Any) -> list[Array]:
+        keys = [key, *(jax.random.fold_in(key, 2**31 + n) for n in range(1, len(sizes)))]
+        return [size(key, *arguments) for size, key in zip(sizes, keys, strict=True)]
+
+    return views
 
 
 def augment(
@@ -60,7 +76,7 @@ def augment(
 
     image = pixels.astype(jnp.float32) / 255
     if a.crop:
-        image = crop(image, crop_box(draw, a.min_area), a.image_size)
+        image = crop(image, crop_box(draw(CROP_DRAWS), a.min_area, a.max_area), a.image_size)
     if a.flip:
         image = jnp.where(draw(1) < 0.5, image[:, ::-1], image)
     if a.rotation:
@@ -94,18 +110,25 @@ def _recolour(a: Augmentation, image: Image, draw: Draw) -> Image:
     return jnp.moveaxis(planes, 0, -1)
 
 
-def crop_box(draw: Draw, min_area: float) -> Float[Array, "4"]:
-    """Top, left, height and width as shares of a square: the first try that fits, or all of it."""
-    area = min_area + (1 - min_area) * draw(_CROP_TRIES)
-    aspect = (4 / 3) ** (2 * draw(_CROP_TRIES) - 1)
-    sizes = jnp.sqrt(jnp.stack([area / aspect, area * aspect], axis=1))
+def crop_box(
+    draws: Draws, min_area: float, max_area: float = 1, height_to_width: float = 1
+) -> Draws:
+    """Returns top, left, height and width as shares, as torchvision's RandomResizedCrop draws them.
+
+    It takes `CROP_DRAWS` uniform numbers: NumPy's on the host, or JAX's on the device.
+    """
+    xp = draws.__array_namespace__()
+    area = min_area + (max_area - min_area) * draws[:_CROP_TRIES]
+    aspect = (4 / 3) ** (2 * draws[_CROP_TRIES:-2] - 1) * height_to_width
+    sizes = xp.sqrt(xp.stack([area / aspect, area * aspect], axis=1))
     fits = (sizes <= 1).all(axis=1)
-    size = jnp.where(fits.any(), sizes[jnp.argmax(fits)], 1)
-    return jnp.concatenate([draw(2) * (1 - size), size])
+    widest = xp.asarray([min(4 / 3 / height_to_width, 1), min(4 / 3 * height_to_width, 1)])
+    size = xp.where(fits.any(), sizes[xp.argmax(fits)], widest)  # Else the largest central crop.
+    return xp.concatenate([xp.where(fits.any(), draws[-2:], 0.5) * (1 - size), size])
 
 
 def _filter(image: Image, rows: Float[Array, "S T"], columns: Float[Array, "S T"]) -> Image:
-    """A separable filter as two matrix products, which every device does quicker than a gather."""
+    """Applies a separable filter as two matrix products, which is quicker than a gather."""
     # With a sum here, XLA on a CPU would put the whole filter into one slow fusion.
     rows, columns = (w / (w @ jnp.ones((len(image), 1))) for w in (rows, columns))
     return jnp.einsum("jw,iwc->ijc", columns, jnp.einsum("ih,hwc->iwc", rows, image))

@@ -18,7 +18,8 @@ Metrics = dict[str, Array]
 # `index` [b]; `valid` [b], false for unreadable images and for repeats that fill the batch; and
 # uint8 `images` [b, ...], or else a `table` of all N images that stays on the device.
 Batch = dict[str, Array]
-Augment = Callable[[PRNGKeyArray, UInt8[Array, "b ..."], axis.Name], Float[Array, "V b S S C"]]
+# Gives views [V, b, S, S, C], or a list of such arrays with one for each size.
+Augment = Callable[[PRNGKeyArray, UInt8[Array, "b ..."], axis.Name], Array | list[Array]]
 # From params, stats, pixels and a key for dropout: unit vectors, and the new stats.
 Encode = Callable[[Weights, Weights, Array, PRNGKeyArray], tuple[Float[Array, "n D"], Weights]]
 
@@ -39,15 +40,15 @@ def init_state(
     loss: Loss,
     optimizer: optax.GradientTransformation,
 ) -> State:
-    """The loss's learned part joins the encoder's, as `params["loss"]`."""
-    own = dict(loss.init(jax.random.fold_in(jax.random.key(seed), 2**32 - 2), bank))
-    params = params | {"loss": own.pop("params", {})}
-    own.pop("metrics", None)
-    return init_descent(seed, params, stats, optimizer) | {"bank": bank, "loss": own}
+    """Returns the state at step 0. What the loss learns goes in `params["loss"]`."""
+    loss_state = dict(loss.init(jax.random.fold_in(jax.random.key(seed), 2**32 - 2), bank))
+    params = params | {"loss": loss_state.pop("params", {})}
+    loss_state.pop("metrics", None)
+    return init_descent(seed, params, stats, optimizer) | {"bank": bank, "loss": loss_state}
 
 
 def step_keys(state: State, axis_name: axis.Name) -> tuple[PRNGKeyArray, ...]:
-    """For augmentation, for the loss, and for this device's dropout."""
+    """Returns this step's keys for augmentation, for the loss, and for this device's dropout."""
     key = jax.random.fold_in(jax.random.key(state["seed"]), state["step"])
     dropout = jax.random.fold_in(jax.random.fold_in(key, 2), axis.device_number(axis_name))
     return *jax.random.split(key), dropout
@@ -64,7 +65,7 @@ def descend(
     schedule: optax.Schedule,
     axis_name: axis.Name,
 ) -> tuple[State, Metrics, Any]:
-    """One step of the optimiser, or none if it would not be finite.
+    """Takes one step of the optimiser, or none if the loss or its gradient is not finite.
 
     Beside the loss, `loss_of` gives new parts of the state, and anything to hand back.
     """
@@ -91,27 +92,29 @@ def train_step(
     bank_momentum: float,
     schedule: optax.Schedule = lambda step: 1.0,
 ) -> tuple[State, Metrics]:
-    """`schedule` scales the optimiser's updates, and follows the step even past skipped ones."""
+    """Augments, encodes, descends and updates the bank. `schedule` scales the updates."""
     bank, name = state["bank"], state["bank"].axis_name
     index = jnp.where(batch.get("valid", True), batch["index"], -1)
     augment_key, loss_key, dropout_key = step_keys(state, name)
     views = augment(augment_key, images_of(batch), name)
 
     def loss_of(params: Weights) -> tuple[Scalar, Any]:
-        params, pixels = dict(params), views.reshape(-1, *views.shape[2:])
-        own = state["loss"] | {"params": params.pop("loss")}
-        features, stats = encode(params, state["stats"], pixels, dropout_key)
-        features = features.reshape(*views.shape[:2], -1)
-        value, new = loss.apply(own, loss_key, features, index, bank)
+        params, stats, by_size = dict(params), state["stats"], []
+        loss_state = state["loss"] | {"params": params.pop("loss")}
+        for number, pixels in enumerate(jax.tree.leaves(views)):
+            key = jax.random.fold_in(dropout_key, number) if number else dropout_key
+            found, new_stats = encode(params, stats, pixels.reshape(-1, *pixels.shape[2:]), key)
+            by_size.append((found.reshape(*pixels.shape[:2], -1), new_stats))
+        # Running statistics follow the first size, which is the nearest to what is embedded.
+        features, stats = jnp.concatenate([x for x, _ in by_size]), by_size[0][1]
+        value, new = loss.apply(loss_state, loss_key, features, index, bank)
         kept = {key: new.get(key, old) for key, old in state["loss"].items()}
         return value, ({"stats": stats, "loss": kept}, (features, new.get("metrics", {})))
 
     state, metrics, (features, logged) = descend(state, loss_of, optimizer, schedule, name)
-    finite = state["skipped_in_a_row"] == 0
-    state["bank"] = bank.update(jnp.where(finite, index, -1), features, bank_momentum)
-
     to_own_row = batch_mean((features * bank.read(index)).sum(-1), index, name)
     to_own_row, centre, logged = axis.mean((to_own_row, features.mean((0, 1)), logged), name)
     # The mean similarity of all pairs is the squared length of the mean feature.
     metrics |= {"bank_similarity": to_own_row, "batch_similarity": jnp.square(centre).sum()}
+    state["bank"] = bank.update(index, features, bank_momentum, if_finite=metrics)
     return state, logged | metrics

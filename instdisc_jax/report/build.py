@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from instdisc_jax.config import flatten
 from instdisc_jax.data import paths
 from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.evaluate import results
@@ -135,7 +134,7 @@ def _content(
             results.describe(x) + f" ({x.get('data')})" for x in results.read_all(run.path)
         ],
         "leftOut": _left_out(run, found),
-        "config": [[key, str(value)] for key, value in flatten(run.settings).items()],
+        "config": [[key, str(value)] for key, value in run.settings.flat().items()],
     }, shown
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from instdisc_jax.report.evidence import OURS, UNTRAINED, Evidence
 from instdisc_jax.runs.run import Run
 from instdisc_jax.training import recipe
-from instdisc_jax.training.automatic import SUGGESTED
+from instdisc_jax.training.train import SUGGESTED
 
 _LEAST_PICTURES = 20
 _SETTLED_STEPS = 40  # Before them, BatchNorm's statistics alone can make all embeddings alike.

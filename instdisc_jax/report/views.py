@@ -5,20 +5,19 @@ import dataclasses
 import jax
 import numpy as np
 from jaxtyping import UInt8
-from ml_collections import ConfigDict
 
 from instdisc_jax import devices
-from instdisc_jax.data.batches import Batches
 from instdisc_jax.data.split import Split
-from instdisc_jax.data.workers import Workers
 from instdisc_jax.method.step import images_of
+from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import recipe
 
 
-def of(config: ConfigDict, split: Split, count: int) -> UInt8[np.ndarray, "n count S S 3"]:
-    augment = dataclasses.replace(recipe.augmentation(config), views=1)
+def of(settings: Settings, split: Split, count: int) -> UInt8[np.ndarray, "n count S S 3"]:
+    augment = dataclasses.replace(recipe.augmentations(settings)[0], views=1)
     size, side = devices.round_up(len(split)), augment.image_size
-    batches = Batches(split, augment, config.data.stored_size, 3, size, config.seed, Workers())
+    one_batch = {"train.batch_size": size, "augment.views": 1, "data.cache_dir": ""}
+    batches = recipe.batches(settings.replace(one_batch | {"data.processes": 0}), split, 3)
     mapped = devices.pmap(lambda n, x: augment(jax.random.key(n), images_of(x), devices.AXIS)[0])
     result = np.zeros((len(split), count, side, side, 3), np.uint8)
     for step, batch in enumerate(batches.between(0, count)):

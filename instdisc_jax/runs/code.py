@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from etils import epath
-from ml_collections import ConfigDict
 
-from instdisc_jax.config import names_code
 from instdisc_jax.errors import InputError
+from instdisc_jax.settings.keys import Settings, names_code
 
 
 def factory(key: str, name: str) -> Callable[..., Any]:
@@ -20,9 +19,9 @@ def factory(key: str, name: str) -> Callable[..., Any]:
         ) from error
 
 
-def refuse(run: epath.Path, config: ConfigDict, named_by_user: Iterable[str] = ()) -> None:
-    """A run may come from anyone, and importing a module runs it."""
-    for name in config.model.name, config.loss.name:
+def refuse(run: epath.Path | str, settings: Settings, named_by_user: Iterable[str] = ()) -> None:
+    """Refuses code that only the run names: it may come from anyone, and importing runs it."""
+    for name in settings.model.name, settings.loss.name:
         if names_code(name) and name not in named_by_user:
             raise InputError(
                 f"{run} names outside code, {name}. If you trust it to run, give --trust-code, "

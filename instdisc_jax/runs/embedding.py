@@ -10,23 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from instdisc_jax import devices
-from instdisc_jax.config import names_code
 from instdisc_jax.data import loading
 from instdisc_jax.data.crops import Framing
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
+from instdisc_jax.method import hardware
 from instdisc_jax.models import encoder
 from instdisc_jax.models.layers import pool_to
 from instdisc_jax.runs import code
+from instdisc_jax.settings.keys import Settings, names_code
 
 _FLATTENED_WIDTH = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
-_CPU_PIXELS = 2**20  # In a batch. More only costs a CPU memory.
 
 
 class Features(NamedTuple):
@@ -43,19 +42,19 @@ def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
     return x.reshape(len(x), -1)
 
 
-def architecture(config: ConfigDict) -> encoder.Architecture:
+def architecture(settings: Settings) -> encoder.Architecture:
     """Imports any backbone from outside the package."""
-    model, data = config.model.to_dict(), config.data
+    model, data = dataclasses.asdict(settings.model), settings.data
     model["batch_norm_axis"] = devices.AXIS if model.pop("sync_batch_norm") else None
     factory = code.factory("model.name", model["name"]) if names_code(model["name"]) else None
     pixels = {"image_size": data.image_size, "mean": tuple(data.mean), "std": tuple(data.std)}
-    rest = {"factory": factory, "seed": config.seed, "on_cpu": devices.on_cpu()}
+    rest = {"factory": factory, "seed": settings.seed, "on_cpu": hardware.current().is_cpu}
     return encoder.Architecture(**model, **pixels, **rest)
 
 
-def untrained(config: ConfigDict) -> tuple[encoder.Weights, encoder.Weights]:
+def untrained(settings: Settings) -> tuple[encoder.Weights, encoder.Weights]:
     """Returns the params and stats that training starts from."""
-    return encoder.build(architecture(config), training=True)[1:3]
+    return encoder.build(architecture(settings), training=True)[1:3]
 
 
 @functools.lru_cache(maxsize=8)
@@ -89,19 +88,18 @@ class Embedder:
 
     @classmethod
     def of(
-        cls, config: ConfigDict, weights: Any, layer: str = "embedding", whole: bool = False
+        cls, settings: Settings, weights: Any, layer: str = "embedding", whole: bool = False
     ) -> "Embedder":
         """With `whole` it sees all of each picture, whatever the config's crop."""
-        data, most = config.data, config.eval.batch_size
+        data, most = settings.data, settings.eval.batch_size
         crop = () if whole else (data.eval_crop, data.eval_fit, data.eval_filter)
         framing, workers = Framing(data.image_size, *crop), Workers(data.workers, data.processes)
-        return cls(architecture(config), weights, layer, framing, data.white_level, most, workers)
+        return cls(architecture(settings), weights, layer, framing, data.white_level, most, workers)
 
     def batch_size(self, count: int) -> int:
         """On this host, which has `count` images to embed."""
-        size = self.most // jax.process_count()
-        if devices.on_cpu():
-            size = min(size, _CPU_PIXELS // self.architecture.image_size**2)
+        fitting = hardware.current().embedded_pixels // self.architecture.image_size**2
+        size = min(self.most // jax.process_count(), fitting)
         size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
         return size + -size % jax.local_device_count()
 

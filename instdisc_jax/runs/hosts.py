@@ -9,21 +9,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from instdisc_jax import devices
-from instdisc_jax.config import flatten
 from instdisc_jax.data.split import Dataset, Numbered
 from instdisc_jax.errors import AllRefuse, InputError
 from instdisc_jax.runs import layout
+from instdisc_jax.settings.keys import Settings
 
 # Where a host finds its images, and how it reads them.
-_OWN = ("data.source", "data.tfds_dir", "data.workers", "data.processes", "data.cache_dir")
+_PER_HOST = ("data.source", "data.tfds_dir", "data.workers", "data.processes", "data.cache_dir")
 _BLOCK = 1000  # Ids that are compared by one checksum.
 
 
 def _exchange(value: Any) -> list[Any]:
-    """Every host's JSON value."""
+    """Returns every host's JSON value."""
     text = json.dumps(value).encode()
     longest = devices.from_all_hosts(np.array([len(text)])).max()
     every = devices.from_all_hosts(np.frombuffer(text.ljust(longest), np.uint8)[None])
@@ -32,7 +31,7 @@ def _exchange(value: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Wrong input on any host is raised on all. Within it, hosts must not wait for each other."""
+    """Raises any host's wrong input on all. Within it, hosts must not wait for each other."""
     ours = ""
     try:
         yield
@@ -56,18 +55,14 @@ def require_same(facts: dict[str, Any]) -> None:
                 )
 
 
-def require_same_config(config: ConfigDict, more: dict[str, Any]) -> None:
-    require_same(more | {key: x for key, x in flatten(config).items() if key not in _OWN})
-
-
-def require_same_setup(config: ConfigDict, dataset: Dataset) -> None:
+def require_same_setup(settings: Settings, dataset: Dataset) -> None:
     if jax.process_count() == 1:
         return
     # Two checkouts may have one version number.
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = zlib.crc32(b"".join(x.read_bytes() for x in sources if x.parent.name != "configs"))
     versions = {f"the version of {name}": x for name, x in layout.versions().items()}
-    require_same_config(config, versions | {"the checksum of instdisc_jax's code": code})
+    require_same(versions | {"the checksum of instdisc_jax's code": code})
     require_same({"the splits": list(dataset.splits)})
     for name, split in dataset.splits.items():
         require_same({f"the number of pictures in {name}": len(split)})
@@ -76,10 +71,11 @@ def require_same_setup(config: ConfigDict, dataset: Dataset) -> None:
         require_same({f"the checksum of {split.ids[int(row)]}": x for row, x in sums.items()})
     require_same({"the number of classes": len(dataset.classes)})
     _require_same_texts("the name of class", dataset.classes)
+    require_same({key: x for key, x in settings.flat().items() if key not in _PER_HOST})
 
 
 def _require_same_texts(what: str, texts: Sequence[str]) -> None:
-    """Of one length on all hosts. Only a block that differs is sent."""
+    """Compares lists that have one length on all hosts, sending only a block that differs."""
     starts = range(0, 1 if isinstance(texts, Numbered) else len(texts), _BLOCK)
     blocks = [range(start, min(start + _BLOCK, len(texts))) for start in starts]
     sums = [zlib.crc32(ascii([texts[row] for row in rows]).encode()) for rows in blocks]

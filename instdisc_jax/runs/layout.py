@@ -11,22 +11,23 @@ from typing import Any, NamedTuple
 
 import filelock
 from etils import epath
-from ml_collections import ConfigDict
 
-from instdisc_jax.config import KEYS, defaults, flatten, updated, validate
+from instdisc_jax.config import flatten, updated
 from instdisc_jax.data import paths
 from instdisc_jax.data.split import Numbered
 from instdisc_jax.errors import InputError, RunError
+from instdisc_jax.settings.checks import check_values
+from instdisc_jax.settings.keys import KEYS, Settings
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PACKAGES = ("instdisc_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _TOKEN = uuid.uuid4().hex.encode()  # This process's, in the `owner` file of a run that it trains.
 
 
 class Manifest(NamedTuple):
-    config: ConfigDict
+    settings: Settings
     num_instances: int
     fingerprint: dict[str, int]  # Checksums of a few images, by row.
 
@@ -113,7 +114,8 @@ def versions() -> dict[str, str]:
 
 def write_manifest(path: epath.Path, manifest: Manifest) -> None:
     content = {"format_version": FORMAT_VERSION, **manifest._asdict(), "versions": versions()}
-    write_json(path / "run.json", content | {"config": manifest.config.to_dict()})
+    content["config"] = updated({}, content.pop("settings").flat()).to_dict()
+    write_json(path / "run.json", content)
 
 
 def read_manifest(path: epath.Path) -> Manifest:
@@ -132,14 +134,13 @@ def read_manifest(path: epath.Path) -> Manifest:
         if not isinstance(content.get(key), kind):
             raise _damaged(path / "run.json", f"it has no {key}")
     try:
-        config, stored = updated(defaults(), content["config"]), flatten(content["config"])
-        for key in KEYS:
-            if key not in stored and not (KEYS[key].free or KEYS[key].later):
-                raise InputError(f"it has no {key}")
-        validate(config)
+        check_values(values := flatten(content["config"]))
+        for name, key in KEYS.items():
+            if name not in values and key.since == 1 and not key.free:
+                raise InputError(f"it has no {name}")
     except InputError as error:
         raise _damaged(path / "run.json", str(error).rstrip(".")) from error
-    return Manifest(config, content["num_instances"], content["fingerprint"])
+    return Manifest(Settings.of(values), content["num_instances"], content["fingerprint"])
 
 
 def write_ids(path: epath.Path, ids: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from jaxtyping import Float, UInt8
 from ml_collections import ConfigDict
 
 from instdisc_jax import devices
+from instdisc_jax.config import updated
 from instdisc_jax.data import paths
 from instdisc_jax.data.sources import arrays
 from instdisc_jax.data.split import Split
@@ -20,6 +21,7 @@ from instdisc_jax.models import encoder
 from instdisc_jax.models.encoder import Weights
 from instdisc_jax.runs import checkpoint, code, layout
 from instdisc_jax.runs.embedding import Embedder, architecture
+from instdisc_jax.settings.keys import Settings
 
 _EAGER_BANK_BYTES = 2**28  # A larger bank is read only if it is asked for.
 
@@ -29,7 +31,7 @@ Image = str | os.PathLike[str] | UInt8[np.ndarray, "H W ..."]
 class Pretrained(NamedTuple):
     """Weights from elsewhere."""
 
-    config: ConfigDict
+    settings: Settings
     params: Weights
     stats: Weights
     bank: Float[np.ndarray, "N D"]  # Mostly of no rows.
@@ -40,18 +42,18 @@ class Run:
 
     def __init__(self, path: epath.Path, manifest: layout.Manifest, step: int, trusted: bool):
         self.path, self.step, self._trusted = path, step, trusted
-        self.config: ConfigDict = manifest.config
-        self.num_instances = manifest.num_instances
-        eager = 0 < 4 * self.num_instances * self.config.model.dim <= _EAGER_BANK_BYTES
+        self.settings, self.num_instances = manifest.settings, manifest.num_instances
+        eager = 0 < 4 * self.num_instances * self.settings.model.dim <= _EAGER_BANK_BYTES
         self._stored = checkpoint.read(path, step, ["params", "stats"] + ["bank"] * eager)
         self.params: Weights = self._stored["params"]
         self.stats: Weights = self._stored["stats"]
         for name in "loss", "classifier":  # The latter in format 1.
             self.params.pop(name, None)
 
-    @property
-    def settings(self) -> Any:
-        return self.config
+    @functools.cached_property
+    def config(self) -> ConfigDict:
+        """The settings as a config, to read or to give to `train`."""
+        return updated({}, self.settings.flat())
 
     @functools.cached_property
     def ids(self) -> list[str]:
@@ -61,7 +63,7 @@ class Run:
     def bank(self) -> Float[np.ndarray, "N D"]:
         """Row i belongs to ids[i]. Imported weights have none, unless the paper's."""
         if not self.num_instances:
-            return np.zeros((0, self.config.model.dim), np.float32)
+            return np.zeros((0, self.settings.model.dim), np.float32)
         if "bank" not in self._stored:
             self._stored |= checkpoint.read(self.path, self.step, ["bank"])
         return unpack(self._stored.pop("bank")[: self.num_instances])
@@ -69,8 +71,8 @@ class Run:
     @functools.cached_property
     def architecture(self) -> encoder.Architecture:
         if not self._trusted:
-            code.refuse(self.path, self.config)
-        found = architecture(self.config)
+            code.refuse(self.path, self.settings)
+        found = architecture(self.settings)
         if found.factory:
             wanted = encoder.build(found, training=False)
             checkpoint.require_fit(self.params, wanted.params, self.path)
@@ -83,7 +85,7 @@ class Run:
         return devices.replicate((self.params, self.stats))
 
     def embedder(self, layer: str = "embedding", whole: bool = False) -> Embedder:
-        return Embedder.of(self.config, self._mapped, layer, whole)
+        return Embedder.of(self.settings, self._mapped, layer, whole)
 
     def embed(
         self, images: Iterable[Image], layer: str = "embedding", *, whole: bool = False

@@ -1,21 +1,22 @@
-"""Warnings, each given once, of what a run's metrics show to be going wrong."""
+"""Warns, once each, of problems that a run's metrics show."""
 
 import logging
 import math
 
-from ml_collections import ConfigDict
+from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
 
 
 class Health:
-    def __init__(self, config: ConfigDict):
+    def __init__(self, settings: Settings):
+        loss = settings.loss
         self.cure = "Lower optim.learning_rate"
-        if config.loss.name == "nce" and config.loss.z_momentum == 1:
-            self.cure = "A frozen Z suits only the paper's data: set --config.loss.z_momentum=0.9"
-        self._rising = config.loss.ramp * config.train.epochs  # Until then, the loss gains weight.
-        self._gained = config.loss.bank_weight + config.loss.soft_weight + config.loss.proximal
-        self._chance = math.log(config.loss.negatives + 1)  # What a bank term starts from.
+        if loss.name == "nce" and loss.z_momentum == 1:
+            self.cure = "A frozen Z suits only the paper's data: set --loss.z_momentum=0.9"
+        self._rising = loss.ramp * settings.train.epochs  # Until then, the loss gains weight.
+        self._gained = loss.bank_weight + loss.soft_weight + loss.proximal
+        self._chance = math.log(loss.negatives + 1)  # What a bank term starts from.
         self._lowest_loss, self._warned = math.inf, set[str]()
 
     def check(self, step: int, values: dict[str, float]) -> None:
@@ -41,8 +42,8 @@ class Health:
         if values["data_wait"] > 0.2 and step >= 20:
             warnings["starved"] = (
                 f"The devices spend {values['data_wait']:.0%} of their time waiting for data. "
-                "For large photos set --config.data.cache_dir; on a slow disk or bucket raise "
-                "--config.data.workers."
+                "For large photos set --settings.data.cache_dir; on a slow disk or bucket raise "
+                "--settings.data.workers."
             )
         for topic, warning in warnings.items():
             if topic not in self._warned:

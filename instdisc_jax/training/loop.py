@@ -1,81 +1,116 @@
-"""The training loop, for any step that ends in `method.step.descend`."""
+"""The training loop: steps, with their log and checkpoints."""
 
 import contextlib
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Generator, Iterator
-from typing import Any
+import time
+from collections.abc import Generator
+from pathlib import Path
 
 import jax
+from etils import epath
 
 from instdisc_jax import devices
-from instdisc_jax.data.batches import Batches
+from instdisc_jax.data import order
 from instdisc_jax.data.feed import Feed
-from instdisc_jax.errors import Diverged
-from instdisc_jax.method.step import Batch, Metrics, State
+from instdisc_jax.data.split import Split
+from instdisc_jax.errors import Stopped
+from instdisc_jax.evaluate.monitor import Monitor
+from instdisc_jax.method.step import State
 from instdisc_jax.progress import Progress
+from instdisc_jax.runs import checkpoint, layout, metrics
+from instdisc_jax.settings.keys import Settings
+from instdisc_jax.training import recipe, signals
+from instdisc_jax.training.health import Health
 
 log = logging.getLogger(__name__)
 
-_MOST_SKIPPED = 10  # Steps in a row that are not finite.
 _PROFILED_STEPS = 5
 
 
 def run(
-    take_step: Callable[[State, Batch], tuple[State, Metrics]],
+    s: Settings,
+    path: epath.Path,
+    split: Split,
+    channels: int,
+    monitor: Monitor,
     state: State,
-    batches: Batches,
     steps: range,
-    wanted: Callable[[int], bool],
-    profile: tuple[int, str] = (0, ""),
-    cure: str = "",
-) -> Generator[tuple[int, dict[str, Any]], None, None]:
-    """Updates the mapped `state` in place. After the last step and those that are `wanted`, waits
-    for the devices and gives the number of steps taken, with the metrics.
-    """
-    start, stop = steps.start, steps.stop
-    with Progress(batches.size, steps) as progress, Feed(batches.between(start, stop)) as feed:
-        for step in _profiled(range(start + 1, stop + 1), *profile):
-            new, metrics = take_step(state, feed.next())
-            state.update(new)
-            feed.started(metrics["loss"])
-            progress.advance(step)
-            if wanted(step) or step == stop:
-                values = devices.first(metrics | {"skipped": state["skipped"]})
-                values = {name: x if x.ndim else x.item() for name, x in values.items()}
-                values |= progress.show(step, values["loss"], feed.idle_seconds)
-                skipped = int(devices.first(state["skipped_in_a_row"]))
-                if skipped >= min(len(steps) if step == stop else _MOST_SKIPPED, _MOST_SKIPPED):
-                    raise Diverged(
-                        f"Training has diverged: the loss or its gradient was not finite in the "
-                        f"last {skipped} steps up to step {step}. {cure}"
-                    )
-                yield step, values
-            elif step == start + 1:
-                metrics["loss"].block_until_ready()
-            else:
+) -> None:
+    """Takes these steps, and saves after the last. On a signal, saves and raises `Stopped`."""
+    per_epoch = order.steps_per_epoch(len(split), s.train.batch_size)
+    last, evaluate_every = s.train.epochs * per_epoch, s.eval.every_epochs * per_epoch
+    log.info(
+        f"{f'Resuming at step {steps.start}: ' if steps.start else 'Training '}{s.model.name} on "
+        f"{len(split)} images at {s.data.image_size} px, batch {s.train.batch_size}, "
+        f"{s.train.epochs} epochs ({last} steps), "
+        f"on {jax.device_count()} × {jax.local_devices()[0].device_kind}, into {path}."
+    )
+    batches, take_step = recipe.batches(s, split, channels), recipe.build_step(s, len(split))
+    health, saved_at, stopping = Health(s), time.monotonic(), False
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(signals.deferred())
+        saver = stack.enter_context(checkpoint.Saver(path, s.checkpoint.keep))
+        writer = None
+        if devices.is_first_host():
+            writer = stack.enter_context(contextlib.closing(metrics.Writer(path, steps.start)))
+        feed = stack.enter_context(Feed(batches.between(steps.start, steps.stop)))
+        progress = stack.enter_context(Progress(batches.size, steps, f"{health.cure}."))
+        numbers = _profiled(steps, s.log.profile_step, writer)
+
+        for step in stack.enter_context(contextlib.closing(numbers)):
+            state, outputs = take_step(state, feed.next())
+            feed.started(outputs["loss"])
+            progress.advance(step, outputs["loss"], feed.idle_seconds)
+
+            stopping = devices.stop.requested
+            evaluating = evaluate_every > 0 and (step % evaluate_every == 0 or step == last)
+            logging_now = evaluating or step % s.log.every_steps == 0
+            saving = stopping or step % s.checkpoint.every_steps == 0 or step == steps.stop
+            if logging_now or jax.process_count() == 1:  # Hosts compare clocks only now and then.
+                minutes = (time.monotonic() - saved_at) / 60
+                saving |= devices.on_any_host(minutes > s.checkpoint.every_minutes)
+            if not (logging_now or saving):
                 continue
+
+            values = progress.measure(step, state, outputs, feed.idle_seconds)
+            values = monitor(state, values, evaluating) | {"epoch": step / per_epoch}
+            if writer:
+                writer.write(step, values)
+                health.check(step, values)
+            saver.check()
+            if saving:
+                if writer:
+                    writer.flush()
+                    layout.write_unreadable(path, dict(split.unreadable))
+                state, saved_at = saver.save(step, state), time.monotonic()
+            if stopping:
+                break
             progress.restart_clock(step, feed.idle_seconds)
+    if stopping:
+        raise Stopped(f"Saved step {step} and stopped. Run the same command to go on.")
 
 
-def _profiled(steps: range, after: int, folder: str) -> Iterator[int]:
-    """Counts through `steps`, and has the profiler trace the few that follow step `after`."""
-    traced = range(after + 1, after + 1 + _PROFILED_STEPS) if after else range(0)
+def _profiled(
+    steps: range, after: int, writer: metrics.Writer | None
+) -> Generator[int, None, None]:
+    """Yields the count of steps taken, while the profiler traces the few after step `after`."""
     with contextlib.ExitStack() as trace:
-        for step in steps:
-            if traced and step == traced.start:
+        for step in range(steps.start + 1, steps.stop + 1):
+            if writer and after and step == after + 1:
                 # A profiler that fails to write stays on, so it gets a folder of its own.
                 scratch = trace.enter_context(tempfile.TemporaryDirectory())
-                trace.callback(_keep_profile, scratch, folder)
+                trace.callback(_keep_profile, scratch, writer.folder / "tensorboard")
                 trace.enter_context(jax.profiler.trace(scratch))
             yield step
-            if traced and step == traced[-1]:
+            if after and step == after + _PROFILED_STEPS:
                 jax.block_until_ready(jax.live_arrays())
                 trace.close()
 
 
-def _keep_profile(scratch: str, folder: str) -> None:
+def _keep_profile(scratch: str, folder: Path) -> None:
     try:
         shutil.copytree(scratch, folder, dirs_exist_ok=True)
     except OSError as error:

@@ -11,7 +11,7 @@ import timm
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from support import finish, scene, spawn
+from support import finish, scene, settings, spawn
 
 import instdisc_jax
 from instdisc_jax.config import updated
@@ -89,7 +89,7 @@ assert "torch" not in sys.modules and importlib.util.find_spec("torch")
 
 def test_two_steps_of_sgd_move_weights_and_batch_norm_as_in_pytorch():
     config = updated(instdisc_jax.preset("cifar10"), {"data.image_size": 16})
-    apply, params, stats, _ = encoder.build(architecture(config), training=True)
+    apply, params, stats, _ = encoder.build(architecture(settings(config)), training=True)
 
     def as_theirs(*trees):
         leaves = [pair for tree in trees for pair in jax.tree.leaves_with_path(tree)]
@@ -143,7 +143,7 @@ def test_the_vision_transformer_computes_what_timms_does():
     config = updated(
         instdisc_jax.preset("imagenet"), {"model.name": "vit_tiny", "data.image_size": 32}
     )
-    apply, params, stats, _ = encoder.build(architecture(config), training=False)
+    apply, params, stats, _ = encoder.build(architecture(settings(config)), training=False)
     net = timm.create_model("vit_tiny_patch16_224", img_size=32, num_classes=0).eval()
     theirs = {name: x.numpy() for name, x in net.state_dict().items()}
     theirs["pos_embed"][0, 0] += theirs["cls_token"][0, 0]

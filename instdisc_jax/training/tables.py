@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from instdisc_jax.cli.pipeline import train_on
 from instdisc_jax.config import preset, updated, validate
 from instdisc_jax.data import paths
 from instdisc_jax.data.sources import open_source
@@ -19,6 +18,7 @@ from instdisc_jax.evaluate import labelled, protocols, results
 from instdisc_jax.runs import checkpoint, hosts
 from instdisc_jax.runs.run import load
 from instdisc_jax.training import recipe
+from instdisc_jax.training.train import train_on
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ DEMO_SCALE: dict[str, Any] = {
 
 
 def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = None) -> str:
-    """The table in Markdown. Finished work is reused; `only` numbers the rows to work on."""
+    """Returns the table in Markdown. It reuses finished work; `only` names the rows to do."""
     base, rows = TABLES[name]
     numbers = [str(n) for n in range(1, len(rows) + 1)]
     wanted = only.split(",") if only else numbers
@@ -122,5 +122,5 @@ def _cell(path: epath.Path, request: protocols.Request, working: bool) -> str:
     if not stored and not working:
         return "not run"
     result = stored or protocols.evaluate(run, request)
-    early = run.step < recipe.total_steps(run.config, run.num_instances)
+    early = run.step < recipe.total_steps(run.settings, run.num_instances)
     return f"{result['top1']:.1f}" + (f" at step {run.step}" if early else "")

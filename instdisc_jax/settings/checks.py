@@ -1,0 +1,119 @@
+"""Refuses settings that are wrong, cannot be meant or cannot fit, naming the value and the fix."""
+
+import difflib
+import math
+from typing import Any
+
+from instdisc_jax.errors import InputError
+from instdisc_jax.settings.keys import AUTO, KEYS, Settings, Values
+
+_MOST_STEPS = 2**31 - 1  # They are counted in int32.
+_LEAST_MUON_DECAY = 0.05  # In the presets. As SGD's L2 penalty it would erase the weights.
+
+
+def example_of(key: str) -> Any:
+    """Returns a value of the key's type."""
+    if key not in KEYS:
+        close = difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
+        raise InputError(f"{key} is not a config key; did you mean {close}?")
+    return (KEYS[key].if_auto or 0) if KEYS[key].default == AUTO else KEYS[key].default
+
+
+def _has_type_of(value: Any, example: Any) -> bool:
+    if isinstance(example, tuple):
+        return isinstance(value, tuple) and all(_has_type_of(x, 0.0) for x in value)
+    if isinstance(example, float):
+        return type(value) is int or (isinstance(value, float) and math.isfinite(value))
+    return type(value) is type(example)
+
+
+def check_values(values: Values) -> None:
+    """Checks each value's type and range, unless it is left as "auto"."""
+    kinds = {int: "a whole number", float: "a number", bool: "True or False", str: "text"}
+    for key, value in values.items():
+        example = example_of(key)
+        if value == AUTO and KEYS[key].auto:
+            continue
+        if not _has_type_of(value, example):
+            kind = kinds.get(type(example), "a tuple of numbers")
+            raise InputError(f"{key}={value} must be {kind}.")
+        if not KEYS[key].allowed.holds(value):
+            raise InputError(f"{key}={value} must be {KEYS[key].allowed.words}.")
+
+
+def check_combinations(s: Settings, new_run: bool) -> None:
+    """Checks settings against each other. A begun run must go on, so some rules spare it."""
+
+    def require(holds: object, key: str, wanted: str) -> None:
+        if not holds:
+            raise InputError(f"{key}={s.flat()[key]} must be {wanted}.")
+
+    loss, augment, model = s.loss, s.augment, s.model.name
+    require(s.model.head != "none", "model.head", "linear or mlp, but for imported weights")
+    if loss.batch_weight:
+        several = augment.views + augment.small_views > 1
+        require(several, "augment.views", "2 or more, or else loss.batch_weight 0")
+    if loss.relatives:
+        sampled = loss.shared_negatives and loss.name not in ("softmax", "parametric")
+        require(sampled, "loss.relatives", "0 unless nce or infonce draws shared negatives")
+        require(loss.relatives < loss.negatives, "loss.relatives", "below loss.negatives")
+    if model.startswith(("vit_", "alexnet")):
+        require(not augment.size, "augment.size", f"0 for {model}")
+        require(not augment.small_views, "augment.small_views", f"0 for {model}")
+    if model == "alexnet":
+        require(s.data.image_size >= 16, "data.image_size", "at least 16 for alexnet")
+    if not new_run:
+        return
+    if loss.soft_weight:
+        sharper = loss.soft_temperature < loss.temperature
+        require(sharper, "loss.soft_temperature", f"below loss.temperature={loss.temperature}")
+    if s.optim.name == "sgd":
+        wanted = f"below {_LEAST_MUON_DECAY} for sgd, where it is an L2 penalty; try 5e-4"
+        require(s.optim.weight_decay < _LEAST_MUON_DECAY, "optim.weight_decay", wanted)
+    shares, epochs, example = s.optim.milestones, s.train.epochs, "(0.6,0.8)"
+    if shares and min(shares) >= 1 and max(shares) <= epochs:
+        example = f"({','.join(f'{x / epochs:.4g}' for x in sorted(shares))},) for those epochs"
+        example = f"{example.replace(',)', ')') if shares[1:] else example} of {epochs}"
+    rising = all(0 < x <= 1 for x in shares) and list(shares) == sorted(shares)
+    wanted = f"shares of the run, above 0, at most 1 and in rising order, such as {example}"
+    require(rising, "optim.milestones", wanted)
+
+
+def _least_bytes(s: Settings, rows: int, devices: int) -> dict[tuple[str, ...], int]:
+    """Returns the least memory that a device needs, by the keys that it grows with."""
+    loss, dim, batch = s.loss, s.model.dim, s.train.batch_size
+    views = (s.augment.views + s.augment.small_views) * batch // devices
+    drawn = 0 if loss.name in ("softmax", "parametric") else loss.negatives
+    scored = views if loss.shared_negatives else views * devices
+    side = "augment.size" if s.augment.size else "data.image_size"
+    bank = -(-rows // devices) * (4 if s.bank.dtype == "float32" else 2)
+    # A value that has a gradient is held at least three times. The head takes 128 inputs or more.
+    return {
+        ("model.dim",): dim * (bank + 12 * (128 + views)),
+        ("loss.negatives", "train.batch_size"): 12 * drawn * scored,
+        ("loss.negatives", "model.dim"): 4 * drawn * dim if loss.shared_negatives else 0,
+        ("train.batch_size",): 12 * views * batch if loss.batch_weight else 0,
+        ("train.batch_size", side): 36 * s.augment.views * batch // devices * s.flat()[side] ** 2,
+    }
+
+
+def check_fit(s: Settings, rows: int, devices: int, memory: int) -> None:
+    """Checks that the run fits this many devices, with `memory` bytes each."""
+    size = s.train.batch_size
+    if size % devices:
+        near = " or ".join(str(n) for n in (size - size % devices, size + -size % devices) if n)
+        raise InputError(
+            f"train.batch_size={size} cannot be split over {devices} devices; try {near}."
+        )
+    if s.train.epochs > (most := _MOST_STEPS // max(rows // size, 1)):
+        raise InputError(
+            f"train.epochs={s.train.epochs} must be at most {most} for these images, since a "
+            f"run has at most {_MOST_STEPS} steps."
+        )
+    needs = _least_bytes(s, rows, devices)
+    if sum(needs.values()) > memory:
+        keys = " with ".join(f"{key}={s.flat()[key]}" for key in max(needs, key=needs.__getitem__))
+        raise InputError(
+            f"{keys} needs at least {sum(needs.values()) // 2**30} GiB on each device, which has "
+            f"{memory / 2**30:.1f}; choose less, or use more devices."
+        )

@@ -1,0 +1,166 @@
+"""From the user's config, and facts about the data and the machine, to a run's settings."""
+
+from typing import Any, NamedTuple
+
+from instdisc_jax.errors import InputError
+from instdisc_jax.settings import checks
+from instdisc_jax.settings.keys import AUTO, KEYS, MODELS, Settings, Values
+
+# Pixels to train on, weighted by the model's cost: about `_BUDGET_MINUTES` of a core or a device.
+_CORE_BUDGET, _ACCELERATOR_BUDGET, _BUDGET_MINUTES = 3.0e8, 2.0e12, 3.5
+_LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
+_SOFT_EPOCHS = 25  # Soft targets trust the bank. With fewer epochs its rows are too stale.
+_ADAPTING_VIEWS, _ADAPTING_EPOCHS = 6000, 3  # A head has learned what it can from so many.
+_FROM_PARENT = "data.mean", "data.std", "model.patch", "model.epsilon"
+_FRAMING = "data.eval_crop", "data.eval_fit", "data.eval_filter"
+
+
+class DataFacts(NamedTuple):
+    count: int  # Of the images to train on.
+    short_side: int  # The median.
+
+
+class Machine(NamedTuple):
+    is_cpu: bool
+    devices: int
+    cores: int
+    memory: int  # Bytes of one device.
+    epochs_in_time: int = 1  # That fit in `train.minutes`, once steps have been timed.
+
+
+def resolve(
+    config: Values,
+    data: DataFacts,
+    machine: Machine,
+    parent: Settings | None = None,
+    stored: Settings | None = None,
+) -> Settings:
+    """Returns checked settings. `parent` is what `init` names, and `stored` a run to resume."""
+    values = dict(config)
+    if values["train.minutes"]:
+        values["train.epochs"] = AUTO
+    if stored:
+        values = _resumed(values, stored.flat())
+    else:
+        values = _chosen(_inherited(values, parent), data, machine)
+    settings = Settings.of(values)
+    checks.check_combinations(settings, new_run=not stored)
+    checks.check_fit(settings, data.count, machine.devices, machine.memory)
+    return settings
+
+
+def has_stem(model: str) -> bool:
+    return model in MODELS and model.startswith(("resnet", "vit_"))
+
+
+def stored_size(image_size: int, short_side: int) -> int:
+    """Returns the side of the squares that the device crops from, or 0 for the host to crop."""
+    return 0 if image_size > 96 else min(max(short_side, image_size), image_size * 3 // 2)
+
+
+def _resumed(values: dict[str, Any], stored: Values) -> dict[str, Any]:
+    """Returns `values` with the stored run's choices. Only free keys may differ from it."""
+    chosen = [key for key, x in values.items() if x == AUTO and KEYS[key].auto]
+    chosen = [key for key in chosen if not KEYS[key].free] + ([] if values["init"] else ["init"])
+    if stored["init"]:
+        chosen += [*_FROM_PARENT, *([] if values["data.white_level"] else ["data.white_level"])]
+    values = values | {key: stored[key] for key in chosen}
+    changed = [key for key, x in values.items() if x != stored[key] and not KEYS[key].free]
+    if changed == ["train.epochs"] and (more := values[changed[0]] - stored[changed[0]]) > 0:
+        raise InputError(
+            f"The run has a schedule of {stored['train.epochs']} epochs, which cannot grow. To go "
+            f"on from its weights and bank, give it as --init, with --config.train.epochs={more} "
+            "and another --workdir."
+        )
+    if changed:
+        differences = "; ".join(f"{key}={stored[key]}, not {values[key]}" for key in changed)
+        raise InputError(
+            f"The run was trained with {differences}. Resume with the same settings, or choose "
+            "another --workdir."
+        )
+    return values
+
+
+def _inherited(values: dict[str, Any], parent: Settings | None) -> dict[str, Any]:
+    """Returns `values` with what the parent's weights depend on."""
+    if not parent:
+        if values["model.dim"] == AUTO or values["model.frozen"]:
+            raise InputError("There is nothing to adapt; give --init=RUN or --init=hf:OWNER/NAME.")
+        return values
+    theirs = parent.flat()
+    for key in ["model.name", "model.stem"] if has_stem(parent.model.name) else ["model.name"]:
+        if values[key] not in (AUTO, theirs[key]):
+            raise InputError(f"--init={values['init']} has {key}={theirs[key]}, not {values[key]}.")
+    keys = [key for key in ("data.image_size", "model.dim", *_FRAMING) if values[key] == AUTO]
+    keys += [] if values["data.white_level"] else ["data.white_level"]
+    return values | {key: theirs[key] for key in ("model.name", "model.stem", *_FROM_PARENT, *keys)}
+
+
+def _size_and_model(data: DataFacts, is_cpu: bool) -> tuple[int, str]:
+    if is_cpu:
+        return (32 if data.short_side < 64 or data.count > 5000 else 64), "swift"
+    if data.short_side < 96:
+        return (32 if data.short_side < 64 else 64), "compact"
+    if data.count < 100_000 or data.short_side < 224:
+        return (96 if data.short_side < 128 else 128), "resnet18"
+    return 224, "resnet50"
+
+
+def _epochs_for(budget: float, v: Values, count: int) -> int:
+    if v["model.frozen"]:
+        return min(-(-_ADAPTING_VIEWS // count), _ADAPTING_EPOCHS)
+    cost = MODELS.get(v["model.name"], MODELS["resnet18"])  # For outside code, a guess.
+    cost *= 16 if has_stem(v["model.name"]) and v["model.stem"] == "small" else 1
+    pixels = v["augment.views"] * (v["augment.size"] or v["data.image_size"]) ** 2
+    pixels += v["augment.small_views"] * v["augment.small_size"] ** 2
+    return min(max(round(budget / (cost * pixels * count)), _LEAST_EPOCHS), _MOST_EPOCHS)
+
+
+def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[str, Any]:
+    """Returns `values` with a choice for each "auto"."""
+    v = dict(values)
+
+    def choose(key: str, value: Any) -> Any:
+        if v[key] == AUTO:
+            v[key] = value
+        return v[key]
+
+    side, model = _size_and_model(data, machine.is_cpu)
+    side, model = choose("data.image_size", side), choose("model.name", model)
+    choose("model.stem", "small" if side <= 64 else "imagenet")
+    choose("data.stored_size", stored_size(side, data.short_side))
+    choose("data.stored_fit", "whole")
+    crop = choose("data.eval_crop", KEYS["data.eval_crop"].default)
+    choose("data.eval_fit", "whole" if crop == 1 else "floor")
+    choose("data.eval_filter", "area")
+    choose("augment.views", 2 if v["loss.batch_weight"] else 1)
+    shrinks = model in ("swift", "swift_deep", "compact") and side >= 28
+    choose("augment.size", side * 3 // 4 if shrinks else 0)
+
+    light = model in ("tiny", "swift", "swift_deep")  # Others would fill a CPU's memory.
+    largest = 64 if v["model.frozen"] else 256 if not machine.is_cpu else 128 if light else 32
+    batch = max(min(largest, data.count // 4), 8)
+    choose("train.batch_size", batch + -batch % machine.devices)
+
+    # The objective follows the epochs of a standard machine, so that cores and load leave it alone.
+    standard = 2 * _CORE_BUDGET if machine.is_cpu else _ACCELERATOR_BUDGET
+    scale = v["train.minutes"] / _BUDGET_MINUTES or 1
+    given = v["train.epochs"]
+    long = (
+        _epochs_for(standard * scale, v, data.count) if given == AUTO else given
+    ) >= _SOFT_EPOCHS
+    long = long and v["loss.name"] == "infonce" and not v["init"]
+    long = long and v["loss.bank_weight"] and v["loss.batch_weight"]
+    sharper = v["loss.soft_temperature"] < v["loss.temperature"]
+    choose(
+        "loss.ramp", 1.0 if choose("loss.soft_weight", 5.0 if long and sharper else 0.0) else 0.0
+    )
+    muon_decay = 0.3 if long and model == "swift" else 0.1
+    choose("optim.weight_decay", 5e-4 if v["optim.name"] == "sgd" else muon_decay)
+    choose("optim.learning_rate", 0.001 if v["init"] else 0.01)  # Gently with trained weights.
+
+    # XLA gains little from more than eight cores.
+    budget = standard * (min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices)
+    epochs = machine.epochs_in_time if v["train.minutes"] else _epochs_for(budget, v, data.count)
+    choose("train.epochs", epochs)
+    return v

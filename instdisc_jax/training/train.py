@@ -1,0 +1,162 @@
+"""Training from start to end: plan, start or resume, loop, and finish."""
+
+import contextlib
+import logging
+import math
+import os
+import shlex
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from instdisc_jax import devices
+from instdisc_jax.config import Config, flatten, updated, validate
+from instdisc_jax.data import loading, order, paths
+from instdisc_jax.data.sources import arrays, open_source
+from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.errors import InputError
+from instdisc_jax.evaluate import baselines
+from instdisc_jax.evaluate.monitor import Monitor
+from instdisc_jax.gallery import store
+from instdisc_jax.runs import checkpoint, code, hosts, layout
+from instdisc_jax.runs.run import load
+from instdisc_jax.settings.keys import AUTO, HUB, Settings, Values
+from instdisc_jax.settings.resolve import DataFacts, has_stem, resolve
+from instdisc_jax.training import budget, loop, recipe, resuming, starting
+
+log = logging.getLogger(__name__)
+
+SUGGESTED = "hf:facebook/dinov2-small"
+_FEW = 20_000  # Pictures, below which that model is suggested.
+_MOST_EMBEDDED = 100_000  # Pictures. More are left to the first command that needs them.
+
+
+def train(
+    config: Config, workdir: str | os.PathLike[str], data: Any = None, *, trust_code: bool = False
+) -> None:
+    """Trains a run in `workdir`, or goes on with the one that is there.
+
+    `data` stands in for `data.source`: uint8 images, or a dict of `images` and, if wanted, `labels`
+    and `splits`. `trust_code` allows outside code that only a stored run names.
+    Raises InputError for wrong input. On SIGTERM or Ctrl-C, saves and raises KeyboardInterrupt.
+    """
+    began = budget.clock()
+    with hosts.together():
+        config, path = updated({}, config), paths.locate(workdir)
+        validate(config)
+        source = config.data.source, config.data.tfds_dir
+        dataset = open_source(*source) if data is None else arrays.open_arrays(data)
+    train_on(dataset, config, path, trust_code, began)
+
+
+def train_on(
+    dataset: Dataset, config: Config, path: epath.Path, trust_code: bool = False, began: float = 0
+) -> None:
+    """Does what `train` does, on a data set that is open. A time budget counts from `began`."""
+    began = began or budget.clock()
+    # Plan. All wrong input is refused here, before anything is compiled or written.
+    with hosts.together():
+        given, machine = _located(flatten(config), dataset, path), recipe.this_machine()
+        stored, split = resuming.stored_run(path), _sampled(dataset.train, given)
+        parent = None if stored else starting.parent(given["init"])
+        if stored:
+            split = resuming.stored_split(dataset, split, stored, path)
+        survey = loading.survey(split)
+        facts, inherited = DataFacts(len(split), survey.short_side), parent and parent.settings
+        settings = resolve(given, facts, machine, inherited, stored and stored.settings)
+        if not trust_code:  # With "auto", a model's name may have come from a stored run.
+            named = given["model.name"], given["loss.name"]
+            code.refuse(path if stored else settings.init, settings, named)
+        shapes = recipe.state_shapes(settings, len(split))
+        split, kept = split.with_white(settings.data.white_level), checkpoint.steps(path)
+    hosts.require_same_setup(settings, dataset)
+    hosts.require_same({"the work directory": str(path), "its checkpoints": kept})
+    count = sum(map(len, dataset.splits.values()))
+    embeds = dataset.folder and count <= _MOST_EMBEDDED and jax.process_count() == 1
+
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            if devices.is_first_host():
+                stack.enter_context(layout.claim(path))
+
+        # Start or resume.
+        if stored:
+            step, state = checkpoint.restore(path, shapes)
+        else:
+            if settings.train.minutes:
+                fit = budget.epochs(settings, split, survey.channels, began, count if embeds else 0)
+                settings = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
+            _announce(given, settings, len(split))
+            step, state = 0, starting.first_state(settings, split, parent)
+        if devices.is_first_host():
+            fingerprint = stored.fingerprint if stored else split.checksums()
+            layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint))
+            if not stored:
+                layout.write_ids(path, split.ids)
+
+        # Loop.
+        last = recipe.total_steps(settings, len(split))
+        steps = range(step, min(settings.train.stop_after_steps or last, last))
+        if steps:
+            monitor = Monitor(settings, dataset, split)
+            loop.run(settings, path, split, survey.channels, monitor, state, steps)
+        if (step := max(step, steps.stop)) < last:
+            log.info("%s is saved at step %d of %d.", path, step, last)
+            return
+
+        # Finish.
+        log.info("%s has finished its %d steps.", path, last)
+        if embeds:
+            store.refresh(load(path, trust_code=True), dataset)
+    if settings.eval.baselines:
+        _print_baselines(path, dataset)
+
+
+def _located(config: Values, dataset: Dataset, path: epath.Path) -> Values:
+    """Returns the config with absolute paths, having checked that they suit each other."""
+    if dataset.folder and str(dataset.folder) == str(path.resolve()):
+        raise InputError(f"--workdir={path} is the picture folder; choose a folder inside it.")
+    if paths.is_url(cache := config["data.cache_dir"]):
+        raise InputError(f"data.cache_dir={cache} must be a folder on each host.")
+    if (init := config["init"]) and not init.startswith(HUB):
+        init = str(paths.locate(init))
+    return {**config, "data.source": dataset.source, "init": init}
+
+
+def _sampled(split: Split, config: Values) -> Split:
+    if (fraction := config["data.fraction"]) == 1:
+        return split
+    places = np.arange(math.ceil(fraction * len(split)))
+    if len(places) < 2 <= len(split):
+        raise InputError(
+            f"data.fraction={fraction} leaves one of the {len(split)} images; it is the share to "
+            "train on, such as 0.1 for a tenth, and must leave at least two."
+        )
+    return split.subset(np.sort(order.shuffled(places, len(split), config["seed"], 2**32 - 1)))
+
+
+def _announce(given: Values, settings: Settings, count: int) -> None:
+    """Logs the automatic choices that matter to a user."""
+    source, values = settings.data.source, settings.flat()
+    if os.path.isabs(source) and given["model.name"] == AUTO and not settings.init and count < _FEW:
+        log.info(
+            f"{count} pictures are few to learn from nothing. A pretrained start should do "
+            f"better: instdisc train {shlex.quote(source)} --init={SUGGESTED}"
+        )
+    minor = ["data.stored_size", "data.stored_fit", "data.processes"]
+    minor += [] if has_stem(settings.model.name) else ["model.stem"]
+    chosen = [key for key in values if given[key] == AUTO and values[key] and key not in minor]
+    if chosen:
+        log.info("Chose %s.", ", ".join(f"{key}={values[key]}" for key in chosen))
+
+
+def _print_baselines(path: epath.Path, dataset: Dataset) -> None:
+    try:
+        comparison = baselines.compare(load(path, trust_code=True), dataset)
+    except InputError as error:
+        log.warning("There is no comparison. %s", error)
+        return
+    if devices.is_first_host():
+        print(comparison)

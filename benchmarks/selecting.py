@@ -14,7 +14,7 @@ from benchmarks import folders
 from benchmarks.measuring import parser
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import labelled
-from instdisc_jax.gallery import labelling, store
+from instdisc_jax.gallery import labelling
 
 LABELS = 100
 
@@ -30,16 +30,14 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as root:
         pool, asked = (str(folders.write(x, Path(root, str(len(x))))) for x in (train, test))
-        found, accuracies = store.of(run, pool), dict[str, list[float]]()
+        gallery, others, accuracies = run.gallery(pool), run.gallery(asked), dict[str, list]()
         for seed in range(5):
             chance = np.random.default_rng(seed).permutation(len(train))[:LABELS].tolist()
-            chosen = labelling.select(found.embeddings, LABELS, seed)
+            chosen = labelling.select(gallery.embeddings, LABELS, seed)
             for name, rows in ("select", chosen), ("random", chance):
-                lines = (f"{found.path(row)},{train.label(row)}" for row in rows)
+                lines = (f"{gallery.stored.path(row)},{train.label(row)}" for row in rows)
                 (listed := Path(root, "labels.csv")).write_text("\n".join(["path,label", *lines]))
-                labels = [
-                    int(x["label"]) for x in labelling.classify(run, asked, str(listed), None)
-                ]
+                labels = [int(row["label"]) for row in others.classify(listed)]
                 accuracies.setdefault(name, []).append(100 * np.equal(labels, test.labels()).mean())
     for name, x in accuracies.items():
         print(f"{name}: {statistics.mean(x):.1f} ± {statistics.stdev(x):.1f}", np.round(x, 1))

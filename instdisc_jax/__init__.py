@@ -10,7 +10,7 @@ from typing import Any
 _MODULES = {
     "InputError": "errors",
     "knn_predict": "evaluate.knn",
-    "load": "runs.run",
+    "load": "api",
     "nce_loss": "method.losses",
     "preset": "config",
     "train": "training.train",

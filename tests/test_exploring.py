@@ -1,16 +1,29 @@
-"""`embed`, `search`, `select` and `classify`."""
+"""`embed`, and the questions asked of a gallery, by command and from Python."""
 
+import csv
 import re
+import runpy
 import shutil
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from support import flags, scene, write
+from support import ROOT, scene, unit, write
 
 import instdisc_jax
-from instdisc_jax.gallery import labelling, store
-from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.gallery import clustering, labelling, outliers, search, spreadsheet
+
+
+def table(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def blobs(classes, count=300, noise=0.15):
+    rng, labels = np.random.default_rng(0), np.arange(count) % classes
+    points = unit(rng, classes, 16)[labels] + noise * rng.standard_normal((count, 16), "f4")
+    return points / np.linalg.norm(points, axis=1, keepdims=True), labels
 
 
 def test_embed_writes_every_image_without_pickle(cli, trained, pictures):
@@ -55,79 +68,21 @@ def test_search_ranks_by_clean_embeddings(cli, trained, pictures):
     assert "neither a file" in cli("search", trained, "gone.jpg", status=2).err
 
 
-def test_stored_embeddings_follow_the_files_and_weights_and_outlive_the_folder(
-    cli, pictures, tmp_path, monkeypatch
-):
-    folder, counts, batches = shutil.copytree(pictures, tmp_path / "photos"), [], Embedder.batches
-    monkeypatch.setattr(
-        Embedder, "batches", lambda e, *x: counts.append(len(x[0])) or batches(e, *x)
-    )
-    query, options = write(tmp_path / "query.png", scene(99)), flags({"eval.every_epochs": 0})
-
-    def best(run="photos/run"):
-        counts.clear()
-        return cli("search", run, query, "--k=99", "--json").json[0]["matches"]
-
-    cli("train", folder, "--workdir=photos/run", *options, "--config.train.stop_after_steps=2")
-    assert len(best()) == 74 and counts == [1, 74]
-    cli("train", folder, "--workdir=photos/run", *options)
-    assert counts == [1, 74, 74]
-    assert len(best()) == 74 and counts == [1]
-    shutil.copy(query, folder / "train/red/0.png")
-    (folder / "train/red/3.png").unlink()
-    matches = best()
-    assert len(matches) == 73 and matches[0]["id"] == "train/red/0.png" and counts == [1, 1]
-
-    shutil.copytree(folder / "run", tmp_path / "copy")
-    shutil.rmtree(folder)
-    assert best("copy") == matches
-    assert '"gone":true' in (tmp_path / cli("report", "copy").out.strip()).read_text()
-
-
-def test_a_run_keeps_each_gallery_that_it_meets(cli, trained, tmp_path, monkeypatch):
-    counts, batches = [], Embedder.batches
-    monkeypatch.setattr(
-        Embedder, "batches", lambda e, *x: counts.append(len(x[0])) or batches(e, *x)
-    )
-    for folder, n in ("a", 0), ("a", 1), ("b", 0), ("a", 2), ("a", 3):
-        write(tmp_path / f"{folder}/{n}.png", scene(n))
-        assert (
-            len(cli("search", trained, "0.png", f"--gallery={folder}", "--json").json[0]["matches"])
-            == n + 1
-        )
-    assert counts == [1] * 5
-
-
-def test_embeddings_stored_in_format_1_serve_until_the_pictures_are_back(cli, pictures, tmp_path):
-    folder = shutil.copytree(pictures, tmp_path / "photos")
-    cli("train", folder, "--workdir=run", *flags())
-    with np.load("run/embeddings.npz") as new:
-        old, right = {k: x for k, x in new.items() if k != "notes"}, new["embeddings"]
-    sketches = np.stack([scene(max(n, 1), 24, 24)[..., 0] for n in range(74)])
-    np.savez("run/embeddings.npz", **old | {"sketches": sketches, "embeddings": -right})
-    folder.rename("away")
-    np.testing.assert_array_equal(store.of(instdisc_jax.load("run")).embeddings, -right)
-    found = cli("duplicates", "run", "--json")
-    assert len(found.json) == 1 and "look first" in found.err
-    (tmp_path / "away").rename(folder)
-    np.testing.assert_array_equal(store.of(instdisc_jax.load("run")).embeddings, right)
-
-
 def test_parquet_has_a_map_and_the_neighbours_of_search(cli, trained, pictures):
     cli("embed", trained, pictures, "--whole", "--out=all.parquet")
-    table = pq.read_table("all.parquet").to_pydict()
+    columns = pq.read_table("all.parquet").to_pydict()
     for found, own in zip(
-        cli("search", trained, *table["id"], "--k=11", "--json").json,
-        table["neighbors"],
+        cli("search", trained, *columns["id"], "--k=11", "--json").json,
+        columns["neighbors"],
         strict=True,
     ):
-        assert [table["id"][n] for n in own["ids"]] == [x["id"] for x in found["matches"][1:]]
+        assert [columns["id"][n] for n in own["ids"]] == [x["id"] for x in found["matches"][1:]]
         assert own["distances"] == pytest.approx(
             [1 - x["similarity"] for x in found["matches"][1:]], abs=1e-5
         )
-    assert table["label"] == [name.split("/")[1] for name in table["id"]]
-    assert len(table["embedding"][0]) == 32 and table["image"][0].startswith("data:image/webp")
-    assert np.isfinite([table["projection_x"], table["projection_y"]]).all()
+    assert columns["label"] == [name.split("/")[1] for name in columns["id"]]
+    assert len(columns["embedding"][0]) == 32 and columns["image"][0].startswith("data:image/webp")
+    assert np.isfinite([columns["projection_x"], columns["projection_y"]]).all()
     assert "also read" in cli("embed", trained, "all.parquet", "--out=all.parquet", status=2).err
 
 
@@ -150,23 +105,187 @@ def test_select_then_label_then_classify(cli, trained, pictures, tmp_path):
     )
     for x in found:
         similarity = known @ run.embed([pictures / "val" / x["id"]])[0]
+        similarity[np.array(chosen) == f"val/{x['id']}"] = -2  # It does not vote for itself.
         weights = np.exp(similarity / 0.1) * (similarity >= np.sort(similarity)[-3])
         shares = {name: weights[names == name].sum() / weights.sum() for name in names}
         assert x["label"] == max(shares, key=shares.get)
         assert x["confidence"] == pytest.approx(shares[x["label"]], abs=1e-3)
     assert len((tmp_path / "found.csv").read_text().splitlines()) == 32 == len(found) + 1
     assert len(cli(*command).out.splitlines()) == 31
-    for wrong, words in ("--count=0", "from 1 to"), ("--count=75", "more than the 74"):
-        assert words in cli("select", trained, wrong, status=2).err
-    assert "from 1 to" in cli(*command, "--k=0", status=2).err
 
 
 def test_select_gives_as_many_as_asked_even_of_copies():
     assert len(set(labelling.select(np.eye(2, dtype="f4").repeat(5, 0), 4, 0))) == 4
 
 
-def test_damaged_stored_embeddings_are_made_again(trained, tmp_path):
-    run = instdisc_jax.load(shutil.copytree(trained, tmp_path / "run"))
-    expected = store.of(run).embeddings
-    (tmp_path / "run/embeddings.npz").write_bytes(b"PK\x03\x04 and no more")
-    np.testing.assert_array_equal(store.of(run).embeddings, expected)
+def test_search_takes_a_folder_and_python_gives_the_rows_of_its_csv(cli, trained, pictures):
+    folder, gallery = pictures / "val/red", instdisc_jax.load(trained).gallery()
+    found = cli("search", trained, folder, "--k=2", "--json", "--out=found.csv").json
+    assert [x["query"] for x in found] == sorted(map(str, folder.iterdir()))
+    assert all(x["query"].endswith(x["matches"][0]["id"]) for x in found)
+    rows = gallery.search(folder, k=2)
+    assert [{k: str(x) for k, x in row.items()} for row in rows] == table("found.csv")
+    pixels = scene(0, 24, 24)
+    alone, batch = gallery.search(pixels, k=3), gallery.search(np.stack([pixels] * 2), k=3)
+    assert [x["id"] for x in batch] == [x["id"] for x in alone] * 2
+    assert gallery.search([]) == []
+
+
+def test_named_clusters_are_a_gallery_for_classify(cli, trained, pictures, tmp_path):
+    printed = cli("cluster", trained, "--count=3", "--out=groups.csv").out.splitlines()
+    rows, listed = instdisc_jax.load(trained).gallery().cluster(3), table("groups.csv")
+    assert rows == cli("cluster", trained, "--count=3", "--json", "--out=groups.csv").json
+    assert [x["id"] for x in rows] == [x["id"] for x in listed] and len(rows) == 74
+    assert rows == sorted(rows, key=lambda x: (x["cluster"], -x["similarity"]))
+    size = sum(x["cluster"] == 0 for x in rows)
+    assert printed[:2] == [f"Cluster 0: {size} of 74 pictures", f"  {rows[0]['id']}"]
+    for row in listed:
+        row["label"] = f"group {row['cluster']}"
+    named = spreadsheet.csv(list(listed[0]), [list(x.values()) for x in listed])
+    (tmp_path / "groups.csv").write_bytes(named)
+    found = cli("classify", trained, pictures, "--gallery=groups.csv", "--k=1", "--json")
+    assert {x["id"]: x["label"] for x in found.json} == {x["id"]: x["label"] for x in listed}
+    assert "Accuracy" not in found.err  # The folder's classes are not the groups' names.
+    assert "a list with labels" in cli("cluster", trained, "--out=groups.csv", status=2).err
+    assert (tmp_path / "groups.csv").read_bytes() == named
+
+
+def test_the_worked_example_names_groups_and_classifies(trained, pictures, monkeypatch, capsys):
+    def tint_of_the_most_typical(_):
+        return re.search(r"such as \w+/(\w+)/", capsys.readouterr().out)[1]
+
+    monkeypatch.setattr("builtins.input", tint_of_the_most_typical)
+    monkeypatch.setattr(sys, "argv", ["", str(trained), str(pictures / "val/red")])
+    runpy.run_path(str(ROOT / "examples/named_groups.py"))
+    labels = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
+    assert len(labels) == 10 and labels.count("red") >= 8
+
+
+@pytest.mark.parametrize("classes", [2, 7])
+def test_clusters_are_found_with_and_without_their_count(classes):
+    points, labels = blobs(classes, noise=0.1)
+    for count in classes, None:
+        assigned, similarity, centres = clustering.cluster(points, count)
+        assert len(set(zip(assigned, labels, strict=True))) == len(centres) == classes
+        assert (np.diff(np.bincount(assigned)) <= 0).all()
+        np.testing.assert_allclose(similarity, (points * centres[assigned]).sum(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 2, 40])
+def test_copies_of_one_picture_are_one_cluster(copies):
+    for count in None, min(copies, 2):
+        found = clustering.cluster(np.ones((copies, 4), "f4") / 2, count)
+        assert found.assigned.tolist() == [0] * copies and len(found.centres) == 1
+
+
+def test_outliers_score_highest_even_in_pairs_and_against_a_normal_set():
+    points, labels = blobs(4)
+    normal, strange = points[labels > 0], points[[0, 0]]
+    scores, nearest = outliers.score(np.r_[strange, normal])
+    assert scores[:2].min() > scores[2:].max() and nearest[:2, 0].tolist() == [1, 0]
+    scores, _ = outliers.score(points[:100], against=normal[100:])
+    assert scores[labels[:100] == 0].min() > scores[labels[:100] > 0].max()
+
+
+def test_outliers_ranks_every_picture(cli, trained, pictures):
+    run, normal = instdisc_jax.load(trained), pictures / "train/red"
+    rows = cli("outliers", trained, f"--against={normal}", "--json", "--out=all.csv").json
+    assert rows == run.gallery().outliers(run.gallery(normal)) and len(table("all.csv")) == 74
+    assert [x["score"] for x in rows] == sorted((x["score"] for x in rows), reverse=True)
+    assert all((normal / x["nearest"]).exists() for x in rows)
+    assert not any("/red/" in x["id"] for x in rows[:20])
+    printed = cli("outliers", trained)
+    assert len(printed.out.splitlines()) == 50 and "first 50 of 74" in printed.err
+
+
+def test_changed_labels_are_the_most_doubtful():
+    points, truth = blobs(5)
+    labels, changed = truth.copy(), np.arange(0, 300, 21)
+    labels[changed], labels[1:4] = (truth[changed] + 1) % 5, -1
+    rows, suggested, confidence = labelling.doubts(points, labels)
+    assert set(rows[:15]) == set(changed) and (suggested[:15] == truth[rows[:15]]).all()
+    assert (np.diff(confidence) <= 0).all() and len(rows) < 20
+
+
+def test_a_misfiled_picture_shows_in_labels_classify_and_eval(cli, trained, pictures, tmp_path):
+    folder = shutil.copytree(pictures / "train", tmp_path / "sorted")
+    (folder / "red/0.png").rename(folder / "blue/0.png")
+    (folder / "green/1.png").rename(folder / "1.png")
+    rows = cli("labels", trained, "--gallery=sorted", "--json", "--out=doubts.csv").json
+    assert list(rows[0].values())[:3] == ["blue/0.png", "blue", "red"]
+    assert list(table("doubts.csv")[0]) == ["id", "label", "suggested", "confidence"]
+    assert "blue -> red  blue/0.png" in cli("labels", trained, "--gallery=sorted").out
+
+    # With k = 1, a picture that voted for itself would always be right.
+    found = cli("classify", trained, "sorted", "--gallery=sorted", "--k=1", "--json")
+    result = instdisc_jax.load(trained).evaluate("knn", data="sorted", k=1)
+    right = [x["label"] == x["actual"] for x in found.json if x["actual"]]
+    assert result["top1"] == pytest.approx(100 * np.mean(right)) and result["top1"] < 100
+    assert f"Accuracy {result['top1']:.2f}% on 42" in found.err and "Left out 1" in str(result)
+    recall = result["per_class"]["blue"]["top1"]
+    assert re.search(rf"blue +15 +{recall:.1f}%  .*red \(\d\)", found.err)
+
+
+def test_classify_and_eval_agree_on_a_test_split(cli, trained, tmp_path):
+    for number in range(74):  # Labels that mean nothing, so that any other vote would show.
+        split = "train" if number < 43 else "val"
+        write(tmp_path / f"hard/{split}/{number % 3}/{number}.png", scene(number, 48, 24))
+    found = cli("classify", trained, "hard/val", "--gallery=hard/train", "--json")
+    result = cli("eval", trained, "--data=hard", "--whole", "--json").json
+    for name, scored in result["per_class"].items():
+        right = [x["label"] == name for x in found.json if x["actual"] == name]
+        assert scored["top1"] == pytest.approx(100 * np.mean(right))
+    assert f"The {result['k']} nearest of 43" in found.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("cluster --count=0", "from 1 to"),
+        ("cluster --count=75", "more than the 74"),
+        ("cluster --seed=-1", "--seed=-1 must be"),
+        ("cluster --gallery=typo", "does not exist"),
+        ("select --count=0 --out=new.csv", "from 1 to"),
+        ("outliers --against=typo", "does not exist"),
+        ("outliers --gallery=synthetic:0", "must be synthetic:N"),
+        ("outliers --gallery=one", "none to compare"),
+        ("outliers --out=old.png", "must end in .csv"),
+        ("labels --gallery=one", "no two labels"),
+        ("labels --out=unreadable.csv", "a list with labels"),
+        ("classify one --k=0", "from 1 to"),
+        ("search one --k=0", "from 1 to"),
+        ("search one one one --k=50", "over 100 matches"),
+    ],
+)
+def test_wrong_input_gets_one_line_and_keeps_the_output(
+    cli, trained, tmp_path, monkeypatch, arguments, words
+):
+    monkeypatch.setattr(search, "MOST_MATCHES", 100)
+    write(tmp_path / "one/0.png", scene(0))
+    (tmp_path / "old.csv").write_text("kept")
+    (tmp_path / "unreadable.csv").write_text("path,label\n,cat")
+    command, *rest = arguments.split()
+    (line,) = cli(command, trained, "--out=old.csv", *rest, status=2).err.splitlines()
+    assert words in line and (tmp_path / "old.csv").read_text() == "kept"
+
+
+def test_python_refuses_what_cannot_be_meant(trained, tmp_path):
+    run = instdisc_jax.load(trained)
+    gallery, other = run.gallery(), instdisc_jax.load(shutil.copytree(trained, tmp_path / "run"))
+    for call, words in (
+        (lambda: gallery.outliers(other.gallery()), "different runs"),
+        (lambda: gallery.with_labels({"typo.png": "cat"}), "typo.png is not the id"),
+        (lambda: gallery.cluster(2.5), "must be from 1"),
+        (lambda: gallery.duplicates(threshold=7), "threshold"),
+        (lambda: run.evaluate("nearest"), "must be one of"),
+        (lambda: run.evaluate(neighbours=3), "no option neighbours"),
+    ):
+        with pytest.raises(instdisc_jax.InputError, match=words):
+            call()
+
+
+def test_python_lists_duplicates(trained, tmp_path):
+    for name, number in ("a", 0), ("b", 0), ("c", 1):
+        write(tmp_path / f"{name}.png", scene(number))
+    rows = instdisc_jax.load(trained).gallery(tmp_path).duplicates()
+    assert [(x["id"], x["action"]) for x in rows] == [("a.png", "keep"), ("b.png", "remove")]

@@ -90,7 +90,7 @@ def test_missing_classes_and_a_class_of_one(cli, trained, pictures, tmp_path, pr
     ("arguments", "words"),
     [
         ("--data={}/train/red", "has no labels"),
-        ("--data={}/train", "has no evaluation split"),
+        ("--data={}/train --protocol=svm", "has no evaluation split"),
         ("--layer=conv5", "tiny has no layer conv5"),
         ("--step=3", "it has [20]"),
         ("--protocol=svm --k=3", "--k does not apply"),

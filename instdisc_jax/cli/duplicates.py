@@ -30,7 +30,7 @@ def _duplicates(options: argparse.Namespace) -> None:
     threshold, write = duplicates.checked(options.threshold), csv_writer(options)
     run = open_for_pictures(options)
     found, other = store.of(run, options.gallery), options.against
-    groups = duplicates.groups(found, threshold, None if other is None else store.of(run, other))
+    groups = duplicates.groups(found, threshold, None if other is None else store.other(run, other))
     log.info("Groups of copies among %d pictures: %d.", len(found.ids), len(groups))
     table = duplicates.table(groups)
     write(duplicates.COLUMNS, [list(row.values()) for row in table])

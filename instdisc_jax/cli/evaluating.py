@@ -16,10 +16,11 @@ def add_commands(commands: Any) -> None:
     flag("--protocol", choices=("knn", "svm", "linear", "finetune"), default="knn")
     flag("--data", metavar="SOURCE", help="default: the run's own")
     flag("--layer", help=f"{LAYERS}; default: embedding for knn, else pooled")
-    flag("--k", type=int, help="knn: the number of neighbours; default: the run's eval.k")
+    flag("--k", type=int, help="knn: the number of neighbours; by default, as classify chooses it")
     flag("--bank", action="store_true", default=None, help="knn: vote against the memory bank")
     flag("--mirror", action="store_true", default=None, help="average with each mirror image")
     flag("--whiten", action="store_true", default=None, help="by the training features' PCA")
+    flag("--whole", action="store_true", default=None, help="see whole pictures, not the crop")
     flag("--augment", action="store_true", default=None, help="linear: the standard protocol")
     flag("--label-fraction", type=float, metavar="SHARE", help="finetune: default 0.1")
     flag("--epochs", type=int, help="default: 100 for linear --augment, 70 for finetune")
@@ -30,12 +31,14 @@ def add_commands(commands: Any) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from instdisc_jax import devices
+    from instdisc_jax import api, devices
     from instdisc_jax.evaluate import protocols, results
 
     reading = "data.tfds_dir", "data.workers", "data.processes"
     run = open_run(options, "eval.k", "eval.temperature", "eval.batch_size", *reading)
     flags = {f.name: getattr(options, f.name) for f in dataclasses.fields(protocols.Request)}
-    result = protocols.evaluate(run, protocols.Request(**flags))
+    if "eval.k" in options.overrides and options.protocol == "knn" and options.k is None:
+        flags["k"] = run.settings.eval.k
+    result = api.Run(run).evaluate(**flags)
     if devices.is_first_host():
         print(json.dumps(result) if options.json else results.describe(result))

@@ -1,101 +1,156 @@
 """The commands that embed a gallery and query it."""
 
 import argparse
+import itertools
 import json
 import logging
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 from instdisc_jax.cli.arguments import LAYERS, SOURCE, add_command, open_for_pictures, shown
-from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_TYPICAL = 3  # Pictures printed for each cluster.
+_PRINTED = 50  # Lines of a ranking.
+
 
 def add_commands(commands: Any) -> None:
+    def add_table(*described: Any, out: str = "write every row") -> Any:
+        flag = add_command(commands, *described)
+        flag("--out", metavar="FILE.csv", help=out)
+        flag("--json", action="store_true", help="print every row as JSON")
+        return flag
+
     flag = add_command(commands, "embed", "write embeddings to a file", _embed, gallery="")
     flag("source", metavar="SOURCE", help=SOURCE)
     flag("--out", metavar="FILE", required=True, help=".npz, or .parquet with a map and neighbours")
     flag("--layer", help=LAYERS, default="embedding")
     flag("--whole", action="store_true", help="see whole pictures, as search does, not the crop")
 
-    flag = add_command(commands, "search", "find the pictures most like these", _search)
-    flag("queries", nargs="+", metavar="QUERY", help="an image file, or a gallery picture's id")
+    flag = add_table("search", "find the pictures most like these", _search)
+    flag("queries", nargs="+", metavar="QUERY", help="an image file, a folder, or a picture's id")
     flag("--k", type=int, default=10, help="matches for each query; default 10")
-    flag("--json", action="store_true")
 
-    flag = add_command(commands, "select", "choose varied pictures to label", _select)
+    to_fill = "fill in its label column, and give it to classify as --gallery"
+    flag = add_table("cluster", "sort pictures into groups", _cluster, out=to_fill)
+    flag("--count", type=int, metavar="N", help="default: chosen from the pictures")
+    flag("--seed", type=int, default=0)
+
+    flag = add_table("outliers", "rank pictures by how unlike the others they are", _outliers)
+    flag("--against", metavar="NORMAL", help="compare with these pictures instead")
+
+    flag = add_table("select", "choose varied pictures to label", _select, out=to_fill)
     flag("--count", type=int, required=True, metavar="N")
     flag("--seed", type=int, default=0)
-    flag("--out", metavar="FILE.csv", help="to fill in, and give to classify as its --gallery")
-    flag("--json", action="store_true")
 
     labelled = "the run's pictures, which need labels"
-    flag = add_command(
-        commands, "classify", "label pictures from a few labelled ones", _classify, labelled
-    )
+    flag = add_table("classify", "label pictures from a few labelled ones", _classify, labelled)
     flag("source", metavar="SOURCE", help=SOURCE)
     flag("--k", type=int, help="neighbours that vote; by default, fewer with fewer labels")
-    flag("--out", metavar="FILE.csv")
-    flag("--json", action="store_true")
+
+    add_table("labels", "find pictures whose label may be wrong", _labels, labelled)
+
+
+def _open(options: argparse.Namespace, replace: bool = True) -> tuple[Any, Any]:
+    """Returns the gallery, not yet embedded, and what writes `--out`."""
+    from instdisc_jax.api import Gallery
+    from instdisc_jax.cli.output import csv_writer
+
+    write = csv_writer(options, replace)
+    return Gallery(open_for_pictures(options), options.gallery), write
+
+
+def _print(options: argparse.Namespace, rows: list[Any], lines: Iterable[str]) -> None:
+    for line in [json.dumps(rows)] if options.json else lines:
+        print(line)
+
+
+def _print_ranking(options: argparse.Namespace, rows: list[Any], lines: Iterable[str]) -> None:
+    _print(options, rows, itertools.islice(lines, _PRINTED))
+    if len(rows) > _PRINTED and not options.json:
+        log.info("These are the first %d of %d; --out or --json gives all.", _PRINTED, len(rows))
 
 
 def _embed(options: argparse.Namespace) -> None:
-    import numpy as np
-
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.data import loading, paths
-    from instdisc_jax.data.sources import open_source
-    from instdisc_jax.gallery import export
-    from instdisc_jax.gallery.store import Gallery
+    from instdisc_jax.gallery import export, store
 
     path = destination(options.out, ".npz", ".parquet", sources=[options.source])
     run = open_for_pictures(options)
-    dataset = open_source(options.source, run.settings.data.tfds_dir)
-    split = dataset.whole().with_white(run.settings.data.white_level)
-    values, valid = run.embedder(options.layer, options.whole)(split)
-    loading.require_most(split, valid)
-    split = split.subset(np.flatnonzero(valid))
-    found = Gallery(list(split.ids), values[valid], np.zeros(0), [], split, dataset)
-    write = export.npz if path.suffix.lower() == ".npz" else export.parquet
-    paths.write_atomic(path, write(found, dataset.classes))
-    log.info("Wrote %d embeddings of %d numbers to %s.", len(split), values.shape[1], path)
+    embedder = run.embedder(options.layer, options.whole)
+    gallery = store.refresh(run, store.open_pictures(run, options.source), embedder)
+    export.write(gallery, path)
+    log.info("Wrote %d embeddings of %d numbers to %s.", *gallery.embeddings.shape, path)
 
 
 def _search(options: argparse.Namespace) -> None:
-    from instdisc_jax.gallery.search import search
+    gallery, write = _open(options)
+    rows = gallery.search(options.queries, options.k)
+    write(("query", "id", "similarity"), (row.values() for row in rows))
+    size, results, lines = min(options.k, len(gallery.ids)), [], []
+    for start in range(0, len(rows), size):
+        query, own = rows[start]["query"], rows[start : start + size]
+        matches = [{"id": x["id"], "similarity": x["similarity"]} for x in own]
+        results.append({"query": query, "matches": matches})
+        lines += [shown(query), *(f"  {x['similarity']:6.3f}  {shown(x['id'])}" for x in own)]
+    _print(options, results, lines)
 
-    found = search(open_for_pictures(options), options.queries, options.gallery, options.k)
-    if options.json:
-        print(json.dumps(found))
-        return
-    for result in found:
-        print(shown(result["query"]))
-        for match in result["matches"]:
-            print(f"  {match['similarity']:6.3f}  {shown(match['id'])}")
+
+def _cluster(options: argparse.Namespace) -> None:
+    gallery, write = _open(options)
+    rows = gallery.cluster(options.count, options.seed)
+    table = ((*row.values(), gallery.stored.path_of(row["id"]) or row["id"], "") for row in rows)
+    write(("id", "cluster", "similarity", "path", "label"), table)
+    lines = []
+    for number, members in itertools.groupby(rows, operator.itemgetter("cluster")):
+        ids = [row["id"] for row in members]
+        lines.append(f"Cluster {number}: {len(ids)} of {len(rows)} pictures")
+        lines += [f"  {shown(name)}" for name in ids[:_TYPICAL]]
+    _print(options, rows, lines)
+
+
+def _outliers(options: argparse.Namespace) -> None:
+    gallery, write = _open(options)
+    rows = gallery.outliers(options.against)
+    write(("id", "score", "nearest"), (row.values() for row in rows))
+    lines = (f"{x['score']:.3f}  {shown(x['id'])}  (nearest: {shown(x['nearest'])})" for x in rows)
+    _print_ranking(options, rows, lines)
 
 
 def _select(options: argparse.Namespace) -> None:
-    from instdisc_jax.cli.output import csv_writer
-    from instdisc_jax.gallery import labelling, store
-
-    if not 1 <= options.count <= labelling.MOST_SELECTED or not 0 <= options.seed < 2**32:
-        raise InputError(f"--count must be from 1 to {labelling.MOST_SELECTED}, and --seed from 0.")
-    write = csv_writer(options, replace=False)  # It may hold hours of labelling.
-    found = store.of(open_for_pictures(options), options.gallery)
-    rows = labelling.select(found.embeddings, options.count, options.seed)
-    write(("path", "label"), [(found.path(row) or found.ids[row], "") for row in rows])
-    ids = [found.ids[row] for row in rows]
-    print(json.dumps(ids) if options.json else "\n".join(map(shown, ids)))
+    gallery, write = _open(options, replace=False)  # It may hold hours of labelling.
+    rows = gallery.select(options.count, options.seed)
+    write(("path", "label"), [(row["path"] or row["id"], "") for row in rows])
+    ids = [row["id"] for row in rows]
+    _print(options, ids, map(shown, ids))
 
 
 def _classify(options: argparse.Namespace) -> None:
+    from instdisc_jax.api import Gallery
     from instdisc_jax.cli.output import csv_writer
-    from instdisc_jax.gallery import labelling
+    from instdisc_jax.gallery.classifying import describe_accuracy
 
-    write = csv_writer(options)
-    found = labelling.classify(
-        open_for_pictures(options), options.source, options.gallery, options.k
+    write, run = csv_writer(options), open_for_pictures(options)
+    rows = Gallery(run, options.source, remember=False).classify(options.gallery, options.k)
+    write(list(rows[0]), (["" if x is None else x for x in row.values()] for row in rows))
+    lines = (f"{x['confidence']:4.0%}  {shown(x['label'])}  {shown(x['id'])}" for x in rows)
+    _print(options, rows, lines)
+    if accuracy := describe_accuracy(rows):
+        for line in accuracy.split("\n"):
+            log.info("%s", shown(line))
+        if run.embedder().framing != run.embedder(whole=True).framing:
+            log.info("With an evaluation split, `eval` sees central crops; --whole sees as here.")
+
+
+def _labels(options: argparse.Namespace) -> None:
+    gallery, write = _open(options)
+    rows = gallery.doubtful_labels()
+    write(("id", "label", "suggested", "confidence"), (row.values() for row in rows))
+    log.info("Pictures whose neighbours vote for another label: %d.", len(rows))
+    lines = (
+        f"{x['confidence']:4.0%}  {shown(x['label'])} -> {shown(x['suggested'])}  {shown(x['id'])}"
+        for x in rows
     )
-    write(list(found[0]), [list(x.values()) for x in found])
-    lines = (f"{x['confidence']:4.0%}  {shown(x['label'])}  {shown(x['id'])}" for x in found)
-    print(json.dumps(found) if options.json else "\n".join(lines))
+    _print_ranking(options, rows, lines)

@@ -2,18 +2,20 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from etils import epath
 
 from instdisc_jax.data import paths
+from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import spreadsheet
 
 
 def destination(out: str, *suffixes: str, sources: Iterable[str | None] = ()) -> epath.Path:
-    """Checked before the work is done. The suffix keeps a slip from overwriting a picture."""
+    """Returns the path, if it can be written. The suffix keeps a slip from replacing a picture."""
     path = paths.locate(out)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"--out={out} must end in {' or '.join(suffixes)}.")
@@ -30,14 +32,30 @@ def destination(out: str, *suffixes: str, sources: Iterable[str | None] = ()) ->
     return path
 
 
+def _holds_labels(path: epath.Path) -> bool:
+    """Returns whether the file is a list of pictures that someone may have labelled."""
+    if not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        header = file.readline(2**12).lower().replace(b"\0", b"")
+    if not {b"path", b"label"} <= set(re.findall(rb"\w+", header)):
+        return False
+    try:
+        return bool(open_source(path).classes)
+    except InputError:  # Such as two names for one cluster.
+        return True
+
+
 def csv_writer(
     options: argparse.Namespace, replace: bool = True
-) -> Callable[[Sequence[str], Iterable[Sequence[Any]]], None]:
-    """Checks `--out` now, and gives what writes columns and rows to it, if it was given."""
+) -> Callable[[Sequence[str], Iterable[Iterable[Any]]], None]:
+    """Checks `--out` now, and returns what writes columns and rows to it, if it was given."""
     if options.out is None:
         return lambda *_: None
     sources = (getattr(options, name, None) for name in ("source", "gallery", "against"))
     path = destination(options.out, ".csv", sources=sources)
     if not replace and path.exists():
         raise InputError(f"--out={options.out} exists already; choose another name.")
+    if _holds_labels(path):
+        raise InputError(f"--out={options.out} is a list with labels; choose another name.")
     return lambda *table: paths.write_atomic(path, spreadsheet.csv(*table))

@@ -60,17 +60,37 @@ def default_k(num_labelled: int, most: int) -> int:
     return min(most, math.ceil(max(num_labelled**0.5 / 2, num_labelled / 250)))
 
 
+def elect(
+    points: Float[np.ndarray, "N D"],
+    labels: Int[np.ndarray, "N"],
+    queries: Float[np.ndarray, "Q D"],
+    k: int,
+    temperature: float,
+    left_out: Int[np.ndarray, "Q"] | None = None,
+) -> Vote:
+    """Returns the labelled points' vote on each query, but for its row of `left_out`, if not -1."""
+    classes, numbers = labelled.renumbered(labels)
+    rows, votes = np.flatnonzero(labels >= 0), []
+    if len(rows) < len(points) / 2:  # A few examples among many pictures.
+        points, among = points[rows], np.ones(len(rows), bool)
+    else:
+        rows, among = np.arange(len(points)), labels >= 0
+    for block, (similarity, found) in neighbors.blocks(points, queries, k + 1, among):
+        found = np.where(found >= 0, rows[found], -1)
+        if left_out is not None:
+            found[found == left_out[block, None]] = -1
+        voting = (found >= 0) & ((found >= 0).cumsum(1) <= k)
+        voters = np.where(voting, numbers[found], -1)
+        votes.append(vote(similarity, voters, temperature, len(classes)))
+    ranked, shares = map(np.concatenate, zip(*votes, strict=True))
+    return Vote(classes[ranked], shares)
+
+
 def leave_one_out(
     points: Float[np.ndarray, "N D"], labels: Int[np.ndarray, "N"], k: int, temperature: float
 ) -> Int[np.ndarray, "N 5"]:
-    """Returns the likeliest classes of each labelled row, by the others' vote; else -1."""
-    classes, numbers = labelled.renumbered(labels)
-    rows = np.flatnonzero(labels >= 0)
-    similarity, found = neighbors.others(points, rows, k, labels >= 0)
-    voters = np.where(found >= 0, numbers[found], -1)
-    ranked = np.full((len(labels), min(5, len(classes))), -1)
-    ranked[rows] = classes[vote(similarity, voters, temperature, len(classes)).ranked]
-    return ranked
+    """Returns each row's likeliest classes, by the vote of the other labelled rows."""
+    return elect(points, labels, points, k, temperature, np.arange(len(points))).ranked
 
 
 def rank_at_each(

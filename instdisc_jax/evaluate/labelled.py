@@ -39,7 +39,7 @@ def test_split(dataset: Dataset) -> Split:
     if dataset.test is None:
         raise InputError(
             f"{dataset.source} has no evaluation split; it needs train/ beside val/, valid/, "
-            "validation/ or test/."
+            "validation/ or test/. Without one, plain `eval` leaves each picture out in turn."
         )
     for name, split in ("training", dataset.train), ("evaluation", dataset.test):
         if all(split.label(row) < 0 for row in range(len(split))):
@@ -75,24 +75,42 @@ def review(
         notes.append(f"Only the evaluation split has {names(only)}: {count} images count as wrong.")
     if only := known - asked:
         notes.append(f"Only the training split has {names(only)}: the accuracy does not cover it.")
-    for name, split, labels in (
-        ("training", trained_on, train),
-        ("evaluation", test_split(dataset), test),
-    ):
-        lost = np.flatnonzero(labels[: len(split)] < 0).tolist()
-        bare = {row for row in lost if split.label(row) < 0}
-        reasons = {"have no class folder or label": bare, "cannot be read": set(lost) - bare}
-        for reason, rows in reasons.items():
-            if rows:
-                ids = _few([split.ids[row] for row in sorted(rows)])
-                notes.append(f"Left out {len(rows)} {name} images that {reason}: {ids}.")
+    notes += _left_out("training images", trained_on, train)
+    notes += _left_out("evaluation images", test_split(dataset), test)
+    return _logged(notes)
+
+
+def review_alone(dataset: Dataset, labels: Int[np.ndarray, "N"]) -> list[str]:
+    """Does what `review` does, for one split whose images are classified by each other."""
+    counts = np.bincount(labels[labels >= 0])
+    if np.count_nonzero(counts) < 2:
+        raise InputError(f"{dataset.source} has no two labels to choose from.")
+    notes = _left_out("images", dataset.train, labels)
+    if single := [dataset.classes[label] for label in np.flatnonzero(counts == 1)]:
+        notes.append(f"A class's only image counts as wrong: {_few(single)}.")
+    return _logged(notes)
+
+
+def _left_out(what: str, split: Split, labels: Int[np.ndarray, "N"]) -> list[str]:
+    lost = np.flatnonzero(labels[: len(split)] < 0).tolist()
+    bare = {row for row in lost if split.label(row) < 0}
+    reasons = {"have no class folder or label": bare, "cannot be read": set(lost) - bare}
+    return [
+        f"Left out {len(rows)} {what} that {reason}: {_few([split.ids[x] for x in sorted(rows)])}."
+        for reason, rows in reasons.items()
+        if rows
+    ]
+
+
+def _logged(notes: list[str]) -> list[str]:
     for note in notes if devices.is_first_host() else []:
         log.warning("%s", note)
     return notes
 
 
 def _few(names: list[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 def usable_k(k: int, labels: Int[np.ndarray, "N"]) -> tuple[int, str]:

@@ -1,4 +1,8 @@
-"""Exact nearest neighbours by cosine similarity, in a gallery shared out over the devices."""
+"""Nearest neighbours by cosine similarity.
+
+A small search runs in NumPy, and a large one on the devices, with the gallery shared out over
+them. Both are exact. One that would take over ten minutes uses the index of `approximate`.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -8,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
+from tqdm import tqdm
 
 from instdisc_jax import devices
+from instdisc_jax.evaluate import approximate
 from instdisc_jax.method import axis, hardware, normalize
 from instdisc_jax.method.arithmetic import dot, unpack
 
@@ -18,7 +24,9 @@ _QUERIES = 512  # At a time.
 _MOST_SCORES = 2**25  # Kept at a time.
 _HOST_SCORES = 2**22  # The same, in NumPy.
 _FEW_QUERIES, _FEW_PAIRS = 64, 2**25  # Up to either, NumPy searches.
-_PIECE = 2**26  # Numbers of the gallery that are copied at a time.
+_PIECE = 2**25  # Numbers of the gallery that are copied at a time.
+_BLOCK, _MOST_FOUND = 2**16, 2**22  # Queries, and their neighbours, at a time.
+_MOST_EXACT_ON_CPU = 2e13  # Products: about ten minutes on two cores.
 
 Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]  # Similarities, highest first, and tags.
 Nearest = tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]  # Those on the host.
@@ -140,6 +148,39 @@ def _joined(blocks: Iterable[Nearest]) -> Nearest:
     return np.concatenate(similarity), np.concatenate(rows)
 
 
+def _exact(
+    gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, "N"], queries: np.ndarray, k: int
+) -> Nearest:
+    small = len(queries) <= _FEW_QUERIES or len(queries) * len(gallery) <= _FEW_PAIRS
+    search_piece = _on_host if small else _on_devices  # A small search is done before XLA compiles.
+    size = max(_PIECE // gallery.shape[1], 1)
+    found = np.zeros((len(queries), 0), np.float32), np.zeros((len(queries), 0), np.int32)
+    for start in range(0, len(gallery), size):
+        rows, row_tags = gallery[start : start + size], tags[start : start + size]
+        new = _joined(search_piece(rows, row_tags, queries, min(k, len(rows))))
+        found = _best(np.c_[found[0], new[0]], np.c_[found[1], new[1]], k) if start else new
+    return found
+
+
+def blocks(
+    gallery: Float[np.ndarray, "N D"],
+    queries: Float[np.ndarray, "Q D"],
+    k: int,
+    among: Bool[np.ndarray, "N"] | bool = True,
+) -> Iterator[tuple[slice, Nearest]]:
+    """Yields slices of the queries, each with what `nearest` gives for it."""
+    k, tags = min(k, len(gallery)), np.where(among, np.arange(len(gallery), dtype=np.int32), -1)
+    most = _MOST_EXACT_ON_CPU if hardware.current().is_cpu else _MOST_EXACT_ON_CPU * 100
+    index = approximate.Index(gallery, tags) if len(queries) * gallery.size > most else None
+    size = min(_BLOCK, max(_MOST_FOUND // k, 1))
+    with tqdm(desc="Searching", total=len(queries), delay=5, leave=False, disable=None) as bar:
+        for start in range(0, len(queries), size):
+            block = slice(start, start + size)
+            asked = queries[block]
+            yield block, index.search(asked, k) if index else _exact(gallery, tags, asked, k)
+            bar.update(len(asked))
+
+
 def nearest(
     gallery: Float[np.ndarray, "N D"],
     queries: Float[np.ndarray, "Q D"],
@@ -150,22 +191,11 @@ def nearest(
 
     Rows that are not `among` those wanted come last, as -1.
     """
-    tags = np.where(among, np.arange(len(gallery), dtype=np.int32), -1)
-    small = len(queries) <= _FEW_QUERIES or len(queries) * len(gallery) <= _FEW_PAIRS
-    search_piece = _on_host if small else _on_devices  # A small search is done before XLA compiles.
-    found = np.zeros((len(queries), 0), np.float32), np.zeros((len(queries), 0), np.int32)
-    size = max(_PIECE // gallery.shape[1], 1)
-    for start in range(0, len(gallery) if len(queries) else 0, size):
-        rows, row_tags = gallery[start : start + size], tags[start : start + size]
-        new = _joined(search_piece(rows, row_tags, queries, min(k, len(rows))))
-        found = _best(np.c_[found[0], new[0]], np.c_[found[1], new[1]], k) if start else new
-    return found
-
-
-def without(found: Nearest, rows: Int[np.ndarray, "Q"]) -> Nearest:
-    """Returns one neighbour fewer for each query: its row of `rows` if found, else the farthest."""
-    kept = np.argsort(found[1] == rows[:, None], axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(found[0], kept, 1), np.take_along_axis(found[1], kept, 1)
+    shape = len(queries), min(k, len(gallery))
+    similarity, rows = np.empty(shape, np.float32), np.empty(shape, np.int32)
+    for block, found in blocks(gallery, queries, k, among):
+        similarity[block], rows[block] = found
+    return similarity, rows
 
 
 def others(
@@ -179,4 +209,10 @@ def others(
     queries = points if queries is None else queries
     if not np.array_equal(rows, np.arange(len(queries))):
         queries = queries[rows]
-    return without(nearest(points, queries, k + 1, among), rows)
+    shape = len(rows), min(k, len(points) - 1)
+    similarity, found = np.empty(shape, np.float32), np.empty(shape, np.int32)
+    for block, near in blocks(points, queries, k + 1, among):
+        # A row that is not among its own nearest drops the farthest instead.
+        kept = np.argsort(near[1] == rows[block, None], axis=1, kind="stable")[:, :-1]
+        similarity[block], found[block] = (np.take_along_axis(x, kept, 1) for x in near)
+    return similarity, found

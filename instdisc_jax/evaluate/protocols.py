@@ -2,9 +2,12 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Float
 
 from instdisc_jax import devices
 from instdisc_jax.data.sources import open_source
@@ -12,9 +15,17 @@ from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
 from instdisc_jax.runs import hosts, layout
+from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
+
+PROTOCOLS = "knn", "svm", "linear", "finetune"
+_VARIANTS = {"whole": "whole pictures", "mirror": "mirror images averaged", "whiten": "whitened"}
+
+# Returns the ids and embeddings of a dataset's readable pictures, from the run's galleries.
+Stored = Callable[[Dataset], tuple[list[str], Float[np.ndarray, "n D"]]]
+Outcome = tuple[np.ndarray, np.ndarray, dict[str, Any], str]  # Ranking, labels, details, method.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,21 +43,29 @@ class Request:
     seed: int | None = None
     mirror: bool | None = None
     whiten: bool | None = None
+    whole: bool | None = None
 
 
 def settings_of(run: Run, request: Request) -> dict[str, Any]:
-    """Everything that the result depends on. Refuses flags that the protocol would ignore."""
+    """Returns all that the result depends on. Refuses flags that the protocol would ignore."""
     protocol, settings = request.protocol, run.settings.eval
+    if protocol not in PROTOCOLS:
+        raise InputError(f"--protocol={protocol} must be one of {', '.join(PROTOCOLS)}.")
     defaults: dict[str, Any] = {"data": run.settings.data.source, "layer": "pooled", "seed": 0}
     if protocol == "knn":
-        defaults = {"data": defaults["data"], "layer": "embedding", "k": settings.k, "bank": False}
+        defaults = {"data": defaults["data"], "layer": "embedding", "bank": False}
+        if request.bank or request.k is not None:  # Else it depends on the number of labels.
+            defaults["k"] = settings.k
     elif protocol == "linear":
         defaults |= {"augment": False} | ({"epochs": linear.EPOCHS} if request.augment else {})
     elif protocol == "finetune":
         defaults |= {"label_fraction": 0.1, "epochs": finetune.EPOCHS}
-    given = {name: x for name, x in dataclasses.asdict(request).items() if x is not None}
-    fresh = protocol != "finetune" and not request.augment and not request.bank
-    for name in given.keys() - defaults.keys() - {"protocol", *("mirror", "whiten") * fresh}:
+    flags = dataclasses.asdict(request)
+    given = {name: x for name, x in flags.items() if x is not None and x is not False}
+    allowed = {"protocol", *defaults}
+    if protocol != "finetune" and not request.augment and not request.bank:
+        allowed |= {"mirror", "whiten", "whole"}
+    for name in sorted(given.keys() - allowed):
         raise InputError(
             f"--{name.replace('_', '-')} does not apply to this --protocol={protocol}."
         )
@@ -64,11 +83,15 @@ def settings_of(run: Run, request: Request) -> dict[str, Any]:
     return asked | ({"temperature": settings.temperature} if protocol == "knn" else {})
 
 
-def evaluate(run: Run, request: Request) -> results.Result:
+def evaluate(run: Run, request: Request, stored: Stored | None = None) -> results.Result:
+    """Returns the result. `stored` spares embedding pictures that a gallery already holds."""
     with hosts.together():
         asked = settings_of(run, request)
         dataset = open_source(asked["data"], run.settings.data.tfds_dir)
-        labelled.test_split(dataset)
+        one_split = dataset.classes and dataset.test is None
+        leaves_one_out = one_split and asked["protocol"] == "knn" and not asked["bank"]
+        if not leaves_one_out:
+            labelled.test_split(dataset)
     hosts.require_same({f"--{name}": x for name, x in asked.items() if name != "data"})
     hosts.require_same_setup(run.settings, dataset)
     asked["data"] = dataset.source
@@ -76,8 +99,13 @@ def evaluate(run: Run, request: Request) -> results.Result:
         options = asked["label_fraction"], asked["seed"], asked["epochs"]
         ranked, labels, details = finetune.classify(run, dataset, *options)
         method = f"Fine-tuned on {details['labels_used']} labels for {asked['epochs']} epochs"
+    elif leaves_one_out:
+        ranked, labels, details, method = _leave_one_out(run, dataset, asked, stored)
     else:
-        ranked, labels, details, method = _frozen(run, dataset, asked)
+        ranked, labels, details, method = _frozen(run, dataset, asked, stored)
+    for flag, words in _VARIANTS.items():
+        if flag in asked:
+            method += f", {words}"
     result = asked | {"method": method} | details | results.score(ranked, labels, dataset.classes)
     try:
         if devices.is_first_host():
@@ -87,22 +115,61 @@ def evaluate(run: Run, request: Request) -> results.Result:
     return result
 
 
-def _frozen(
-    run: Run, dataset: Dataset, asked: dict[str, Any]
-) -> tuple[np.ndarray, np.ndarray, dict[str, Any], str]:
-    embedder = dataclasses.replace(run.embedder(asked["layer"]), mirror="mirror" in asked)
-    split = dataset.train
+def _embedder(run: Run, asked: dict[str, Any], whole: bool) -> Embedder:
+    return dataclasses.replace(run.embedder(asked["layer"], whole), mirror="mirror" in asked)
+
+
+def _examples(
+    run: Run, dataset: Dataset, splits: list[Split], embedder: Embedder, stored: Stored | None
+) -> list[labelled.Examples]:
+    """Returns each split's features: from the gallery, if that sees pictures in the same way."""
+    usual = embedder.layer == "embedding" and not embedder.mirror
+    usual &= embedder.framing == run.embedder(whole=True).framing
+    if not (stored and usual and dataset.folder and jax.process_count() == 1):
+        return [labelled.examples(embedder, split) for split in splits]
+    ids, embeddings = stored(dataset)
+    places, found = {name: row for row, name in enumerate(ids)}, []
+    for split in splits:
+        rows = np.array([places.get(name, -1) for name in split.ids])
+        labels = devices.take_share(np.where(rows >= 0, split.labels(), -1), -1)
+        rows = devices.take_share(rows, -1)
+        everything = np.array_equal(rows, np.arange(len(ids)))  # Then a copy would be large.
+        found.append(labelled.Examples(embeddings if everything else embeddings[rows], labels))
+    return found
+
+
+def _voters(run: Run, asked: dict[str, Any], labels: np.ndarray) -> int:
+    return asked.get("k") or knn.default_k(int((labels >= 0).sum()), run.settings.eval.k)
+
+
+def _leave_one_out(
+    run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | None
+) -> Outcome:
+    """Classifies each whole picture of the only split by the others, as `classify` does."""
+    (examples,) = _examples(run, dataset, [dataset.train], _embedder(run, asked, True), stored)
+    notes, labels = labelled.review_alone(dataset, examples.labels), examples.labels
+    if "whiten" in asked:
+        examples, _ = whitening.whitened(examples, examples)
+    k = min(_voters(run, asked, labels), int((labels >= 0).sum()) - 1)
+    points = devices.from_all_hosts(examples.values)
+    ranked = knn.leave_one_out(points, labels, k, asked["temperature"])
+    return ranked, labels, {"k": k, "notes": notes}, f"kNN, leaving each picture out, k = {k}"
+
+
+def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | None) -> Outcome:
+    embedder, split = _embedder(run, asked, "whole" in asked), dataset.train
     if asked.get("bank"):
         split, train = _bank(run, dataset)
+        test = labelled.examples(embedder, labelled.test_split(dataset))
     else:
-        train = labelled.examples(embedder, split)
-    test = labelled.examples(embedder, labelled.test_split(dataset))
+        splits = [split, labelled.test_split(dataset)]
+        train, test = _examples(run, dataset, splits, embedder, stored)
     notes = labelled.review(dataset, train.labels, test.labels, split)
     if "whiten" in asked:
         train, test = whitening.whitened(train, test)
     if asked["protocol"] == "knn":
         shards, queries = train.mapped(), devices.from_all_hosts(test.values)
-        k, words = labelled.usable_k(asked["k"], train.labels)
+        k, words = labelled.usable_k(_voters(run, asked, train.labels), train.labels)
         ranked = knn.rank(shards, train.labels, queries, k, asked["temperature"])
         against = "the bank" if asked["bank"] else "fresh embeddings"
         method, details = f"kNN against {against}, {words}", dict[str, Any](k=k)
@@ -115,7 +182,6 @@ def _frozen(
         ranked, details = cached.classify(asked["protocol"], train, test, asked["seed"])
         name = "Linear SVM" if asked["protocol"] == "svm" else "Linear, quick protocol,"
         method = f"{name} on cached features, C = {details['c']:g}"
-    method += ", mirror images averaged" * ("mirror" in asked) + ", whitened" * ("whiten" in asked)
     return ranked, test.labels, details | {"notes": notes}, method
 
 

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from instdisc_jax.evaluate.neighbors import nearest, unit
 
+MOST_CLUSTERS = 10_000
 _MOST_FITTED = 20_000
 
 

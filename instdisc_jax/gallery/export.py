@@ -1,34 +1,37 @@
 """What `embed` writes: NumPy's arrays, or a Parquet table that Embedding Atlas opens."""
 
-import io
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from etils import epath
 from jaxtyping import Float
 
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
-from instdisc_jax.gallery import projection, thumbnails
+from instdisc_jax.gallery import archive, projection, thumbnails
 from instdisc_jax.gallery.spreadsheet import readable
 from instdisc_jax.gallery.store import Gallery
 
 _THUMBNAIL_BYTES = 3000
 
 
-def npz(gallery: Gallery, classes: list[str]) -> bytes:
-    file, ids, labels = io.BytesIO(), np.array(gallery.ids), gallery.labels()
-    np.savez(
-        file, ids=ids, embeddings=gallery.embeddings, labels=labels, classes=np.array(classes, str)
-    )
-    return file.getvalue()
+def write(gallery: Gallery, path: epath.Path) -> None:
+    """Writes the kind of file that the path's suffix names."""
+    assert gallery.dataset
+    with archive.replacing(path) as file:
+        if path.suffix.lower() == ".npz":
+            ids, classes = np.array(gallery.ids), np.array(gallery.dataset.classes, str)
+            labels = gallery.labels()
+            np.savez(file, ids=ids, embeddings=gallery.embeddings, labels=labels, classes=classes)
+        else:
+            pq.write_table(_table(gallery, gallery.dataset.classes), file)
 
 
 def _lists(x: Float[np.ndarray, "n k"]) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.arange(len(x) + 1) * x.shape[1], x.ravel())
 
 
-def parquet(gallery: Gallery, classes: list[str]) -> bytes:
-    count, file = len(gallery.ids), io.BytesIO()
+def _table(gallery: Gallery, classes: list[str]) -> pa.Table:
+    count = len(gallery.ids)
     similarity, rows = others(gallery.embeddings, np.arange(count), NEIGHBORS)
     x, y = projection.project(gallery.embeddings, rows).T
     neighbors = [_lists(rows), _lists(np.maximum(1 - similarity, 0))]
@@ -42,5 +45,4 @@ def parquet(gallery: Gallery, classes: list[str]) -> bytes:
         "neighbors": pa.StructArray.from_arrays(neighbors, ["ids", "distances"]),
         "image": thumbnails.of(gallery, range(count), _THUMBNAIL_BYTES),
     }
-    pq.write_table(pa.table(table), file)
-    return file.getvalue()
+    return pa.table(table)

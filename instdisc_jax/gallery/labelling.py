@@ -1,19 +1,15 @@
-"""Choosing pictures to label, and labelling the rest from those."""
+"""Chooses pictures to label, and finds labels that may be wrong."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import knn
-from instdisc_jax.evaluate.neighbors import Nearest, nearest, others
-from instdisc_jax.gallery import store
-from instdisc_jax.runs.run import Run
+from instdisc_jax.evaluate.neighbors import Nearest, others
 
-MOST_SELECTED = 10_000
-_DOUBT_VOTERS, _DOUBT_TEMPERATURE = 20, 0.1
+DOUBT_VOTERS, _DOUBT_TEMPERATURE = 20, 0.1
 
 
 class Doubts(NamedTuple):
@@ -32,7 +28,7 @@ def doubts(
     """Returns the doubtful labels. `found` may hold every row's nearest others."""
     rows = np.flatnonzero(labels >= 0)
     if found is None:
-        similarity, near = others(embeddings, rows, _DOUBT_VOTERS, labels >= 0)
+        similarity, near = others(embeddings, rows, DOUBT_VOTERS, labels >= 0)
     else:
         similarity, near = found[0][rows], found[1][rows]
     voters = np.where(near >= 0, labels[near], -1)
@@ -44,37 +40,10 @@ def doubts(
     return Doubts(rows[order], ranked[order, 0], lead[order])
 
 
-def classify(run: Run, source: str, examples: str | None, k: int | None) -> list[dict[str, Any]]:
-    if k is not None and not 1 <= k <= 1000:
-        raise InputError(f"--k={k} must be from 1 to 1000.")
-    known = store.of(run, examples)
-    labels = known.labels()
-    rows = np.flatnonzero(labels >= 0)
-    if not known.dataset or len(set(labels[rows])) < 2:
-        raise InputError(
-            f"{examples or run.settings.data.source} has no two labels to choose from; give "
-            "--gallery a folder with a subfolder for each class, or a CSV of path and label."
-        )
-    asked = store.of(run, source)
-    # With few examples, many voters would only elect the commonest class.
-    k = k or min(run.settings.eval.k, round(len(rows) ** 0.5 / 2 + 0.5))
-    similarity, found = nearest(known.embeddings[rows], asked.embeddings, k)
-    votes = knn.vote(
-        similarity, labels[rows][found], run.settings.eval.temperature, labels.max() + 1
-    )
-    winners, shares = votes.ranked[:, 0], votes.shares[:, 0]
-    return [
-        {"id": name, "label": known.dataset.classes[label], "confidence": round(min(share, 1), 4)}
-        for name, label, share in zip(asked.ids, winners.tolist(), shares.tolist(), strict=True)
-    ]
-
-
 def select(embeddings: Float[np.ndarray, "N D"], count: int, seed: int) -> list[int]:
     """The most central picture of each of so many k-means clusters, the largest first."""
     from sklearn.cluster import KMeans
 
-    if count > len(embeddings):
-        raise InputError(f"--count={count} is more than the {len(embeddings)} pictures.")
     with warnings.catch_warnings(action="ignore"):  # Of copies, which leave clusters empty.
         means = KMeans(count, n_init=1, max_iter=30, random_state=seed).fit(embeddings)
     clusters = means.labels_

@@ -1,40 +1,51 @@
-"""Finds the pictures most like a given one."""
+"""Finds the pictures most like given ones."""
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate.neighbors import nearest
+from instdisc_jax.evaluate.neighbors import Nearest, nearest
 from instdisc_jax.gallery import store
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.run import Image, Run
 
-MAX_K = 10_000
+MOST_MATCHES = 2_000_000  # For all queries together.
 
 
-def search(run: Run, queries: Sequence[str], source: str | None, k: int) -> list[dict[str, Any]]:
-    """A query is an image file, or else the id of one of the gallery's images."""
-    if not 1 <= k <= MAX_K:
-        raise InputError(f"--k={k} must be from 1 to {MAX_K}.")
-    files = [query for query in queries if os.path.exists(query)]
-    points = dict(zip(files, run.embed(files, whole=True), strict=True)) if files else {}
-    found = store.of(run, source)
-    places = {name: row for row, name in enumerate(found.ids)}
-    for query in queries:
-        if query not in points:
-            if query not in places:
-                raise InputError(f"{query} is neither a file nor the id of a gallery picture.")
-            points[query] = found.embeddings[places[query]]
-    similarity, rows = nearest(found.embeddings, np.stack([points[q] for q in queries]), k)
-    return [
-        {
-            "query": query,
-            "matches": [
-                {"id": found.ids[row], "similarity": round(min(value, 1.0), 6)}
-                for row, value in zip(rows[n].tolist(), similarity[n].tolist(), strict=True)
-            ],
-        }
-        for n, query in enumerate(queries)
-    ]
+class Query(NamedTuple):
+    name: str
+    embedding: Float[np.ndarray, "D"] | None  # None if the name is a gallery picture's id.
+
+
+def embed_queries(run: Run, given: Sequence[Image]) -> list[Query]:
+    """Returns a query for each file, array or id, and for each picture in a folder."""
+    places = [n for n, x in enumerate(given) if isinstance(x, np.ndarray) or os.path.isfile(x)]
+    points = run.embed([given[n] for n in places], whole=True) if places else np.zeros(0)
+    embedded, queries = dict(zip(places, points, strict=True)), []
+    for place, item in enumerate(given):
+        name = f"array {place}" if isinstance(item, np.ndarray) else os.fspath(item)
+        if place not in embedded and os.path.isdir(name):
+            folder = store.other(run, os.path.abspath(name))
+            names = (os.path.join(name, x) for x in folder.ids)
+            queries += map(Query, names, folder.embeddings)
+        else:
+            queries.append(Query(name, embedded.get(place)))
+    return queries
+
+
+def search(gallery: store.Gallery, queries: Sequence[Query], k: int) -> Nearest:
+    """Returns the similarities and rows of each query's k nearest pictures."""
+    if len(queries) * min(k, len(gallery.ids)) > MOST_MATCHES:
+        raise InputError(
+            f"{len(queries):,} queries with --k={k} would give over {MOST_MATCHES:,} matches; "
+            "ask for fewer at a time."
+        )
+    ids = {query.name for query in queries if query.embedding is None}
+    rows = {name: row for row, name in enumerate(gallery.ids) if name in ids}
+    for name in sorted(ids - rows.keys()):
+        raise InputError(f"{name} is neither a file nor the id of a gallery picture.")
+    points = [gallery.embeddings[rows[name]] if x is None else x for name, x in queries]
+    return nearest(gallery.embeddings, np.reshape(points, (-1, gallery.embeddings.shape[1])), k)

@@ -1,50 +1,56 @@
-"""Clean embeddings of a source's whole pictures. The run keeps those of each source."""
+"""A source's pictures with their embeddings. The run stores those of each source that it meets."""
 
+import contextlib
 import hashlib
-import io
 import logging
 import os
-import zipfile
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from etils import epath
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int
 
-from instdisc_jax.data import crops, loading, paths
+from instdisc_jax.data import crops
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import sketches
-from instdisc_jax.runs import checkpoint
+from instdisc_jax.gallery import archive, filling, sketches
+from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
+_DECODING = "sRGB"  # Change it when pictures decode or are sketched otherwise: all are made again.
+_LAST = "galleries/last.json"
+
 
 class Gallery(NamedTuple):
-    """Readable images only."""
+    """The readable pictures of a source, one to a row."""
 
     ids: list[str]
     embeddings: Float[np.ndarray, "n D"]
-    notes: np.ndarray  # [n] of `sketches.NOTES`.
+    notes: np.ndarray  # [n] of `sketches.NOTES`, mapped from the disk.
     stamps: list[str]
-    pictures: Split | None = None  # The same rows. None if the source is gone,
-    dataset: Dataset | None = None  # as is this.
+    pictures: Split | None = None  # The same rows. None if the source is gone.
+    dataset: Dataset | None = None  # None if the source is gone.
 
     def path(self, row: int) -> str:
-        """Empty for a picture that is no file of its own."""
+        return self.path_of(self.ids[row])
+
+    def path_of(self, name: str) -> str:
+        """Returns the file of the picture with that id, or "" if it is stored inside another."""
         folder = self.dataset and self.dataset.folder
-        return os.path.join(folder, self.ids[row]) if folder else ""
+        return os.path.join(folder, name) if folder else ""
 
     def labels(self) -> Int[np.ndarray, "n"]:
         return self.pictures.labels() if self.pictures else np.full(len(self.ids), -1)
 
     def picture(self, row: int, long_side: int) -> Picture:
-        """Where the source is gone, the sketch stands in."""
+        """Returns the picture's pixels, or its sketch if the source is gone."""
         if self.pictures is None:
             return self.notes["sketches"][row, sketches.WHOLE, ..., None]
         return crops.fitted(Photo(self.pictures.read(row), self.pictures.white_level), long_side)
@@ -55,99 +61,124 @@ def sample(count: int, most: int) -> Int[np.ndarray, "n"]:
 
 
 def of(run: Run, source: str | None = None) -> Gallery:
-    """The images of `source`, or the run's own."""
-    own = run.settings.data.source
-    if source is None and not own:
-        raise InputError(f"{run.path} holds imported weights and no images; give --gallery=FOLDER.")
-    try:
-        dataset = open_source(own if source is None else source, run.settings.data.tfds_dir)
-    except InputError as error:  # An unmounted disk leaves no folder, or an empty one.
-        if source is not None or not os.path.isabs(own):
-            raise
-        if not (stored := _read(run, own)):
+    """Returns the gallery of `source`. By default that is the run's pictures or, if it has none,
+    the last source given here.
+    """
+    if own := run.settings.data.source:
+        return other(run, own if source is None else source)
+    last = layout.read_derived(run.path / _LAST, "source").get("source")
+    if source is None:
+        if not last:
             raise InputError(
-                f"{_file(run, own)} has no embeddings for step {run.step}, and the pictures are "
-                f"gone: {error} Name them with --gallery."
-            ) from error
-        log.info("The pictures of %s are gone; using the embeddings stored in the run.", own)
-        return stored
-    return refresh(run, dataset)
-
-
-def refresh(run: Run, dataset: Dataset) -> Gallery:
-    """Embeds new and changed images, or all if the weights have changed."""
-    stored = _read(run, dataset.source)
-    gallery = _embed(run, dataset, stored)
-    changed = stored is None or (gallery.ids, gallery.stamps) != (stored.ids, stored.stamps)
-    if changed and [run.step] == checkpoint.steps(run.path)[-1:]:  # An older step's are not kept.
-        file = io.BytesIO()
-        arrays = {name: getattr(gallery, name) for name in Gallery._fields[:4]}
-        # Names are stored as one string, since an array would pad each to the longest.
-        arrays |= {name: _pack(arrays[name]) for name in ("ids", "stamps")}
-        np.savez(file, weights=_checksum(run), **arrays)
-        try:
-            paths.write_atomic(_file(run, dataset.source), file.getvalue())
-        except OSError as error:  # A read-only run still searches.
-            log.warning("Cannot store the embeddings in %s: %s.", run.path, loading.reason(error))
+                f"{run.path} holds imported weights and no images; give --gallery=FOLDER."
+            )
+        log.info("Using the last gallery, %s.", last)
+        return other(run, last)
+    gallery = other(run, source)
+    if gallery.dataset and gallery.dataset.source != last:
+        with contextlib.suppress(OSError):  # The run may be read-only.
+            layout.write_json(run.path / _LAST, {"source": gallery.dataset.source})
     return gallery
 
 
-def _file(run: Run, source: str) -> epath.Path:
-    name = hashlib.sha256(ascii(source).encode()).hexdigest()[:16]
-    own = source == run.settings.data.source
-    return run.path / ("embeddings.npz" if own else f"galleries/{name}.npz")
+def open_pictures(run: Run, source: str) -> Dataset:
+    return open_source(source, run.settings.data.tfds_dir)
 
 
-def _pack(texts: list[str]) -> UInt8[np.ndarray, "bytes"]:
-    return np.frombuffer("\0".join(texts).encode(errors="surrogateescape"), np.uint8)
+def other(run: Run, source: str) -> Gallery:
+    """Returns the gallery of `source`, without making it an imported run's default."""
+    try:
+        dataset = open_pictures(run, source)
+    except InputError as error:
+        own = source == run.settings.data.source
+        path = source if own else os.path.realpath(os.path.expanduser(source))
+        # An unmounted disk leaves no folder, or an empty one. A list that is there must be mended.
+        if os.path.isfile(path) or not own and os.path.isdir(path) and os.listdir(path):
+            raise
+        slot = _slot(run, path)
+        with contextlib.suppress(*archive.DAMAGE), archive.opened(slot.file) as stored:
+            if stored.key.weights == slot.key.weights:
+                _, ids, stamps = stored.names()
+                gallery = Gallery(ids, stored.embeddings(), stored.notes(), stamps)
+                log.info("The pictures of %s are gone; using the embeddings in the run.", source)
+                return gallery
+        if not own or not os.path.isabs(source):
+            raise
+        raise InputError(
+            f"{slot.file} has no embeddings for step {run.step}, and the pictures are "
+            f"gone: {error} Name them with --gallery."
+        ) from error
+    return refresh(run, dataset)
 
 
-def _unpack(packed: UInt8[np.ndarray, "bytes"]) -> list[str]:
-    return packed.tobytes().decode(errors="surrogateescape").split("\0")
+def refresh(run: Run, dataset: Dataset, embedder: Embedder | None = None) -> Gallery:
+    """Returns the dataset's gallery. Embeds new and changed pictures, or all for new weights.
+
+    `embedder` may be one of the run's for another layer or framing, which is stored apart.
+    """
+    embedder = embedder or run.embedder(whole=True)
+    return _fill(_slot(run, dataset.source, embedder), dataset, embedder)
 
 
-def _checksum(run: Run) -> int:
-    checksum = int(run.settings.data.white_level * 256) % 2**32
-    for leaf in jax.tree.leaves((run.params, run.stats)):
-        checksum = zlib.crc32(leaf.tobytes(), checksum)
+def features(workdir: epath.Path, dataset: Dataset, embedder: Embedder, weights: Any) -> Gallery:
+    """Returns the gallery of an embedder that belongs to no checkpoint yet, stored in `workdir`.
+
+    `weights` is a tree of the host arrays that its output depends on.
+    """
+    # Arrays from Python have neither a name nor stamps to be told apart by.
+    content = [] if dataset.folder else list(dataset.train.checksums().values())
+    key = archive.Key(_checksum((weights, content), embedder.white_level), _recipe(embedder))
+    return _fill(filling.Slot(workdir, "galleries/features.npz", key), dataset, embedder)
+
+
+def adopt(run: Run, features: Gallery, embeddings: Float[np.ndarray, "n D"]) -> None:
+    """Stores the run's `embeddings` of the pictures of `features`, in place of those features."""
+    assert features.dataset
+    slot = _slot(run, features.dataset.source)
+    slot.save(names(features), np.asarray(embeddings, np.float32), features.notes)
+    if slot.saving:
+        (run.path / "galleries/features.npz").unlink(missing_ok=True)
+
+
+def names(gallery: Gallery) -> archive.Names:
+    assert gallery.dataset
+    return archive.Names(_root(gallery.dataset), gallery.ids, gallery.stamps)
+
+
+def _root(dataset: Dataset) -> str:
+    """Returns the folder that the dataset's ids are relative to, or else its source."""
+    return os.path.realpath(dataset.folder) if dataset.folder else dataset.source
+
+
+def _fill(slot: filling.Slot, dataset: Dataset, embedder: Embedder) -> Gallery:
+    split = dataset.whole().with_white(embedder.white_level)
+    stamps = [split.stamp(row) for row in range(len(split))]
+    listed = archive.Names(_root(dataset), list(split.ids), stamps)
+    rows, embeddings, notes = filling.fill(slot, split, listed, embedder)
+    if len(rows) < len(split):
+        split, listed = split.subset(rows), listed.take(rows)
+    return Gallery(listed.ids, embeddings, notes, listed.stamps, split, dataset)
+
+
+def _recipe(embedder: Embedder) -> str:
+    return " ".join(map(str, (_DECODING, embedder.layer, embedder.mirror, *embedder.framing)))
+
+
+def _checksum(weights: Any, white_level: float) -> int:
+    checksum = int(white_level * 256) % 2**32
+    for leaf in jax.tree.leaves(weights):
+        checksum = zlib.crc32(np.ravel(leaf).view(np.uint8).data, checksum)
     return checksum
 
 
-def _read(run: Run, source: str) -> Gallery | None:
-    try:
-        with np.load(io.BytesIO(_file(run, source).read_bytes())) as x:
-            if x["weights"] != _checksum(run):
-                return None
-            ids = _unpack(x["ids"])
-            if "notes" in x:
-                return Gallery(ids, x["embeddings"], x["notes"], _unpack(x["stamps"]))
-            # Of central squares, so they serve only while the pictures are gone.
-            notes = sketches.of_format_1(x["sketches"])
-            return Gallery(ids, x["embeddings"], notes, ["stale"] * len(ids))
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):  # They can be made again.
-        return None
-
-
-def _embed(run: Run, dataset: Dataset, stored: Gallery | None) -> Gallery:
-    split = dataset.whole().with_white(run.settings.data.white_level)
-    stamps = [split.stamp(row) for row in range(len(split))]
-    known, embeddings, notes = {}, [], []
-    if stored:
-        known = {key: row for row, key in enumerate(zip(stored.ids, stored.stamps, strict=True))}
-        embeddings, notes = [stored.embeddings], [stored.notes]
-    # Each image's place among the stored rows and those about to be appended.
-    places = np.array([known.get(key, -1) for key in zip(split.ids, stamps, strict=True)])
-    fresh = np.flatnonzero(places < 0)
-    if len(fresh):
-        valid, noting = [], (sketches.notes, sketches.NOTES.itemsize)
-        for loaded, values in run.embedder(whole=True).batches(split.subset(fresh), *noting):
-            embeddings.append(values)
-            notes.append(loaded.pixels.view(sketches.NOTES)[:, 0])
-            valid.append(loaded.valid)
-        appended = len(known) + np.arange(len(fresh))
-        places[fresh] = np.where(np.concatenate(valid)[: len(fresh)], appended, -1)
-    loading.require_most(split, places >= 0)
-    rows = np.flatnonzero(places >= 0)
-    pictures, places = split.subset(rows), places[rows]
-    arrays = np.concatenate(embeddings)[places], np.concatenate(notes)[places]
-    return Gallery(list(pictures.ids), *arrays, [stamps[row] for row in rows], pictures, dataset)
+def _slot(run: Run, source: str, embedder: Embedder | None = None) -> filling.Slot:
+    usual = _recipe(run.embedder(whole=True))
+    recipe = _recipe(embedder) if embedder else usual
+    if recipe == usual and source == run.settings.data.source:
+        name = "embeddings.npz"
+    else:
+        text = ascii(source if recipe == usual else (source, recipe))
+        name = f"galleries/{hashlib.sha256(text.encode()).hexdigest()[:16]}.npz"
+    key = archive.Key(_checksum((run.params, run.stats), run.settings.data.white_level), recipe)
+    newest = [run.step] == checkpoint.steps(run.path)[-1:]  # An older step's are not kept.
+    return filling.Slot(run.path, name, key, saving=newest)

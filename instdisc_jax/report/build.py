@@ -46,7 +46,7 @@ class Request(NamedTuple):
 def render(run: Run, request: Request) -> str:
     log.info("Embedding the pictures.")
     found = store.of(run, request.gallery)
-    other = None if request.against is None else store.of(run, request.against)
+    other = None if request.against is None else store.other(run, request.against)
     log.info("Drawing the map, and looking for copies among %d.", len(found.ids))
     near = others(found.embeddings, np.arange(len(found.ids)), NEIGHBORS)
     with ThreadPoolExecutor(1) as pool:  # Comparing small pictures leaves cores idle.

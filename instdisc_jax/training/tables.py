@@ -97,7 +97,8 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
     for number, row in zip(numbers, rows, strict=True):
         path = paths.locate(workdir) / re.sub(r"[^a-z0-9.]+", "-", f"{number} {row.name}".lower())
         config, working = updated(common, row.changes), number in wanted
-        requests = protocols.Request("svm", layer=row.layer), protocols.Request("knn")
+        svm_request = protocols.Request("svm", layer=row.layer)
+        requests = svm_request, protocols.Request("knn", k=config.eval.k)
         try:
             if working:
                 log.info("Row %s of %d: %s.", number, len(rows), row.name)

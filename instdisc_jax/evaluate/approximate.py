@@ -1,0 +1,43 @@
+"""Approximate nearest neighbours, by one of Faiss's inverted-file indexes."""
+
+import logging
+
+import numpy as np
+from jaxtyping import Float, Int
+
+log = logging.getLogger(__name__)
+
+_PROBED = 16  # Lists searched for each query.
+_CHUNK = 2**15  # Rows copied at a time.
+
+
+class Index:
+    """Sorts the rows into lists by k-means, and searches the lists nearest to a query."""
+
+    def __init__(self, gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, "N"]):
+        import faiss
+
+        log.info("Indexing %d embeddings, since an exact search would be slow.", len(gallery))
+        rows, width = np.flatnonzero(tags >= 0), gallery.shape[1]
+        count = max(min(round(2 * len(rows) ** 0.5), len(rows) // 40), 1)
+        self._index = faiss.index_factory(width, f"IVF{count},SQfp16", faiss.METRIC_INNER_PRODUCT)
+        self._index.nprobe = _PROBED
+        self._index.train(_unit(gallery[np.random.default_rng(0).permutation(rows)[: 40 * count]]))
+        for start in range(0, len(rows), _CHUNK):
+            part = rows[start : start + _CHUNK]
+            self._index.add_with_ids(_unit(gallery[part]), part)
+
+    def search(
+        self, queries: Float[np.ndarray, "Q D"], k: int
+    ) -> tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]:
+        """Returns similarities and rows, as `neighbors.nearest` does."""
+        similarity, rows = self._index.search(_unit(queries), k)
+        return np.where(rows >= 0, similarity, -np.inf), rows.astype(np.int32)
+
+
+def _unit(x: Float[np.ndarray, "n D"]) -> Float[np.ndarray, "n D"]:
+    import faiss
+
+    x = np.array(x, np.float32, order="C")
+    faiss.normalize_L2(x)
+    return x

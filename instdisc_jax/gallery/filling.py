@@ -22,7 +22,7 @@ from instdisc_jax.runs.embedding import Embedder
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS, _SAVE_ROWS = 15, 32_768  # Whichever comes first.
-_MOST_PROBED = 1000  # So many missing pictures are tried without the encoder first.
+_MOST_PROBED = 1000  # Up to so many missing pictures may all be damaged, and are decoded first.
 
 # The rows of the readable pictures, their embeddings, and their notes.
 Filled = tuple[Int[np.ndarray, "n"], Float[np.ndarray, "n D"], np.ndarray]
@@ -92,8 +92,10 @@ def _matcher(wanted: Names) -> Callable[[Names], Int[np.ndarray, "n"]]:
     return match
 
 
-def _any_readable(split: Split, rows: Int[np.ndarray, "n"], embedder: Embedder) -> bool:
-    """Returns whether any of these pictures can be decoded, and names those that cannot."""
+def _need_encoder(split: Split, rows: Int[np.ndarray, "n"], embedder: Embedder) -> bool:
+    """Returns False if none of these pictures can be decoded. Those that cannot are named."""
+    if not 0 < len(rows) <= _MOST_PROBED:
+        return bool(len(rows))
     pieces = loading.each(
         split, rows.tolist(), (32, 1), embedder.workers, lambda photo: sketches.notes(photo)[:1]
     )
@@ -109,10 +111,10 @@ def _ready(
         if stored.key != slot.key:
             return None
         rows = match(stored.names())
-        if (np.diff(rows, prepend=-1) <= 0).any() or len(split) - len(rows) > _MOST_PROBED:
+        if (np.diff(rows, prepend=-1) <= 0).any():
             return None
         missing = np.flatnonzero(np.bincount(rows, minlength=len(split)) == 0)
-        if not (len(missing) and _any_readable(split, missing, embedder)):
+        if not _need_encoder(split, missing, embedder):
             return rows, stored.embeddings(), stored.notes()
     return None
 
@@ -173,7 +175,7 @@ def fill(slot: Slot, split: Split, names: Names, embedder: Embedder) -> Filled:
         for file in slot.candidates():
             if not assembly.filled.all():
                 _reuse(file, slot.key, match, assembly)
-        if not assembly.filled.all():
+        if _need_encoder(split, np.flatnonzero(~assembly.filled), embedder):
             _embed(slot, split, names, embedder, assembly)
         loading.require_most(split, assembly.filled)
         rows, (embeddings, notes) = np.flatnonzero(assembly.filled), assembly.finish()

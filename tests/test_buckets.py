@@ -131,6 +131,35 @@ def test_two_hosts_end_bit_identical_through_a_kill_a_busy_bucket_and_an_outage(
     assert_same(stored(fetched(bucket, tmp_path)), stored(tmp_path / "undisturbed"))
 
 
+def test_a_second_start_reads_no_shard_for_its_index_even_with_tensorflow_installed(
+    bucket, pictures, tmp_path
+):
+    for form in "tfrecord", "array_record":
+        bucket.upload(prepare(tmp_path / form, open_source(pictures), form), form)
+    (tmp_path / "site/tensorflow").mkdir(parents=True)
+    (tmp_path / "site/tensorflow/__init__.py").write_text("raise ImportError('only a stand-in')")
+    program = f"""
+import sys
+sys.path.append({str(tmp_path / "site")!r})
+from instdisc_jax.data import paths, record_index
+from instdisc_jax.data.sources import open_source
+assert paths.children(paths.locate("gs://bucket/new-run")) == []
+for start in "first", "second":
+    record_index._mapped.cache_clear()
+    splits = [open_source(f"gs://bucket/{{x}}").train for x in ("tfrecord", "array_record")]
+    paths.write_atomic(f"gs://bucket/{{start}}", b"")
+    for split in splits:
+        assert split.labels().tolist() == {open_source(pictures).train.labels().tolist()}
+splits[0].read(5)
+"""
+    requests = []
+    bucket.fault = requests.append
+    finish(spawn(program=program, env=bucket.environment | {"XDG_CACHE_HOME": str(tmp_path)}))
+    second = max(n for n, request in enumerate(requests) if writes(request, "second"))
+    downloads = [n for n, x in enumerate(requests) if "-of-00002" in x and "alt=media" in x]
+    assert sum(n > second for n in downloads) == 1 and len(downloads) > 4
+
+
 def test_a_log_that_hangs_holds_nothing_up_and_a_second_trainer_takes_over(bucket):
     bucket.fault = lambda request: "hang" if writes(request, "events") else None
     endless = {"train.epochs": 100_000, "eval.every_epochs": 0, "checkpoint.every_steps": 20}

@@ -144,6 +144,17 @@ def test_a_folder_of_mostly_broken_files_is_refused(cli, tmp_path):
     assert "Most pictures cannot be read (2 of the 3" in cli("train", "photos", status=2).err
 
 
+def test_a_file_replaced_by_one_of_the_same_size_and_date_gets_a_new_stamp(tmp_path):
+    path = tmp_path / "a.jpg"
+    path.write_bytes(b"one")
+    split, before = open_source(tmp_path).train, path.stat()
+    stamp = split.stamp(0)
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # The clock has coarse ticks.
+        path.write_bytes(b"two")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert split.stamp(0) != stamp
+
+
 def test_the_cache_spares_decoding_and_notices_a_changed_file(tmp_path):
     path = write(tmp_path / "photos/a.jpg", scene(0, 800, 600))
     reads, split = [], open_source(path.parent).train

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import flags
 
-from instdisc_jax.data import classes
+from instdisc_jax.data.names import match_classes
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def test_classes_match_whatever_their_case_and_unicode_form(cli, trained, folder
 
 
 def test_spellings_that_one_split_keeps_apart_stay_apart():
-    names, numbers = classes.match([{"a", "A", "b"}, {"A", "B"}])
+    names, numbers = match_classes([{"a", "A", "b"}, {"A", "B"}])
     assert names == ["A", "a", "b"] and numbers == {"A": 0, "a": 1, "b": 2, "B": 2}
 
 

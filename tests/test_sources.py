@@ -1,19 +1,23 @@
 """Lists, shards and arrays give what the same pictures give as a folder."""
 
+import csv
 import io
 import json
+import os
 import shutil
-import tarfile
+import unicodedata
 
 import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from prepared import write_tar
 from support import assert_same, flags, small, stored
 
 import instdisc_jax
 from instdisc_jax.data.sources import open_source
+from instdisc_jax.gallery import spreadsheet
 
 CLASSES = ["blue", "green", "red"]
 
@@ -38,14 +42,6 @@ def csv_of(rows, header="path,label,split", line="{},{},{}", end="\n"):
 def arrays_of(rows):
     images = np.stack([cv2.imread(row[0], cv2.IMREAD_COLOR_RGB) for row in rows])
     return {"images": images, "labels": [x[1] for x in rows], "splits": [x[2] for x in rows]}
-
-
-def write_tar(path, files):
-    with tarfile.open(path, "w") as archive:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
 
 
 def write(form, rows, root):
@@ -127,12 +123,81 @@ def described(source):
             rows, '"note, long"\t"path"\t"label"\t"split"', 'a,b\t"{}"\t{}\t{}', "\r"
         ),
         lambda rows: csv_of(rows + rows[:2], "path, label, split ", './{}, "{}", {} '),
+        lambda rows: "sep=;\nMy pictures\n" + csv_of(rows, "File Name;class;split", "{};{};{}"),
         lambda rows: csv_of([(a.replace("/", "\\"), b, c.title()) for a, b, c in rows]),
     ],
 )
 def test_a_csv_as_spreadsheets_save_it_gives_the_same(rows, tmp_path, pictures, saved):
     (tmp_path / "List.CSV").write_bytes(saved(rows).encode())
     assert described("List.CSV") == described(pictures)
+
+
+def test_rows_marked_remove_or_drop_are_left_out_and_other_columns_ignored(tmp_path):
+    table = [("keep", "a", "x", "train"), ("Remove", "b", "x", "train"), ("", "c", "y", "train")]
+    table += [("drop", "d", "z", "test"), ("review", "e", "", "test"), ("keep", "f", "", "other")]
+    text = csv_of(table, "group,action,path,label,split", "1,{},/photos/{},{},{}")
+    (tmp_path / "x.csv").write_text(text)
+    assert described(tmp_path / "x.csv") == (
+        ["x", "y"],
+        {
+            "train": (["/photos/a", "/photos/c"], [0, 1]),
+            "test": (["/photos/e"], [-1]),
+            "other": (["/photos/f"], [-1]),
+        },
+    )
+
+
+def test_a_label_on_one_row_names_its_cluster(tmp_path):
+    table = ["a,0,", "b,0,cat", "c,1,", "d,2,cat", "e,2,dog", "f,,dog", "g,,"]
+    (tmp_path / "x.csv").write_text("\n".join(["path,cluster,label", *table]))
+    classes, splits = described(tmp_path / "x.csv")
+    assert classes == ["cat", "dog"] and splits["train"][1] == [0, 0, -1, 0, 1, 1, -1]
+
+
+def test_a_list_of_ids_relabels_the_pictures_of_another_source(tmp_path):
+    table = [("test/3", "x", "keep"), ("train/1", "y", "keep"), ("train/2", "y", "drop")]
+    (tmp_path / "x.csv").write_text(csv_of(table, "source,id,label,action", "synthetic:5,{},{},{}"))
+    assert described(tmp_path / "x.csv") == (["x", "y"], {"train": (["test/3", "train/1"], [0, 1])})
+    np.testing.assert_array_equal(
+        open_source(tmp_path / "x.csv").train.read(0), open_source("synthetic:5").test.read(3)
+    )
+
+
+ODD_NAMES = [os.fsdecode(b"caf\xe9/\xe2\x82.png"), "e\u0301te\u0301/e\u0301.png", "=1.png"]
+ODD_NAMES += ["'=2.png", "'a.png", " b .png", "c\\d.png", 'e\n"f",;.png', "-g/h\ri.png"]
+
+
+@pytest.mark.parametrize("edited", [False, True], ids=["as written", "saved again"])
+@pytest.mark.parametrize("absolute", [False, True])
+def test_any_name_survives_a_csv_and_its_path_opens_the_file(tmp_path, absolute, edited):
+    for name in ODD_NAMES:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(os.fsencode(name))
+    table = [(str(tmp_path / x) if absolute else x, f"+{n}") for n, x in enumerate(ODD_NAMES)]
+    written = spreadsheet.csv(("path", "label"), table)
+    if absolute:
+        text = io.StringIO(written.decode("utf-8-sig", "surrogateescape"), newline="")
+        assert all(os.path.isfile(row["path"]) for row in csv.DictReader(text))
+    if edited:
+        written = unicodedata.normalize("NFC", written.decode(errors="replace")).encode()
+    (tmp_path / "x.csv").write_bytes(written)
+    dataset = open_source(tmp_path / "x.csv")
+    split = dataset.train
+    found = {dataset.classes[split.label(row)]: split.read(row) for row in range(len(split))}
+    assert found == {f"+{n}": os.fsencode(name) for n, name in enumerate(ODD_NAMES)}
+
+
+def test_odd_names_survive_select_and_then_classify(cli, trained, pictures, tmp_path):
+    for name, folder in zip(ODD_NAMES, sorted(pictures.glob("train/*")), strict=False):
+        (tmp_path / "odd" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(min(folder.iterdir()), tmp_path / "odd" / name)
+    cli("select", trained, "--gallery=odd", "--count=3", "--out=x.csv")
+    table = (tmp_path / "x.csv").read_bytes()
+    for label in b"a", b"b", b"c":
+        table = table.replace(b'""\r', label + b"\r", 1)
+    (tmp_path / "x.csv").write_bytes(table)
+    found = cli("classify", trained, "odd", "--gallery=x.csv", "--k=1", "--json").json
+    assert sorted(row["label"] for row in found) == ["a", "b", "c"]
 
 
 def test_whole_numbers_stay_the_labels_and_one_split_is_the_training_split(rows, tmp_path):
@@ -155,8 +220,13 @@ def test_whole_numbers_stay_the_labels_and_one_split_is_the_training_split(rows,
         ("x.csv", b"path,label\n\n,b", "no path in row 3"),
         ("x.csv", b"path,label\na,b\na,c", "lists a again in row 3"),
         ("x.csv", b"path,label\na,cat\nb,Cat", "labels Cat and cat"),
-        ("x.csv", b"path,split\na,dev", "gives a the split 'dev'"),
+        ("x.csv", b"path,split\na,query", "gives a the split 'query'"),
         ("x.csv", b"path,split\na,val\nb,test", "but no train"),
+        ("x.csv", "path,label\na,é".encode("cp1252"), "CSV UTF-8"),
+        ("x.csv", b"path,cluster,label\na,1,x\nb,1,y\nc,1,", "labels x, y, and none in row 4"),
+        ("x.csv", b"source,id\ndemo,a\nother,b", "several values in its column source"),
+        ("x.csv", b"source,id\nx.csv,a", "names itself"),
+        ("x.jsonl", b'{"path": "a"}\n[1]', "no JSON object in line 2"),
         ("x.csv", b"path\ngone.png", "gone.png: No such file"),
         ("x.parquet", b"text", "cannot be read as Parquet"),
         ("x.tar", b"text", "no whole, uncompressed tar file"),

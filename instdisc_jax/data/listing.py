@@ -1,19 +1,17 @@
-"""A data set from images that each come with a label and a split: what lists and shards share."""
+"""Builds a Dataset from images that each come with a label and a split."""
 
 import collections
+import dataclasses
+import functools
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from instdisc_jax.data.classes import folded, match
-from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Numbered, Split
+from instdisc_jax.data import names
+from instdisc_jax.data.split import Dataset, LabelOrigin, Numbered, Split
 from instdisc_jax.errors import InputError
 
-SPLITS = ("train", *EVALUATION_SPLITS)
-
-_MOST_CLASSES = 10**6  # Larger numbers are taken for names.
+_MAX_CLASSES = 10**6  # Larger numbers are taken for names.
 
 
 def dataset(
@@ -22,66 +20,87 @@ def dataset(
     labels: Sequence[Any] | None,
     splits: Sequence[Any] | None,
     classes: list[str] | None = None,
+    origin: LabelOrigin = "table",
 ) -> Dataset:
-    """Each split is sorted by id, as a folder's is; or keeps its order, if ids are `Numbered`."""
+    """Returns the images by split. Each split is sorted by id, unless the ids are `Numbered`.
+
+    `classes` names the labels, if they are numbers. A lone split is the training split.
+    """
     if not len(images):
         raise InputError(f"{source} holds no pictures.")
-    members = collections.defaultdict(list)
-    for row in range(len(images)):
-        members["train" if splits is None else _text(splits[row]).lower()].append(row)
-    for name in members.keys() - set(SPLITS):
-        raise InputError(
-            f"{source} gives {images.ids[members[name][0]]} the split {name!r}; use one of "
-            f"{', '.join(SPLITS)}."
-        )
-    if "train" not in members and len(members) > 1:
-        raise InputError(f"{source} has the splits {' and '.join(members)}, but no train.")
-    order = sorted(members, key=SPLITS.index)
-    labels = [None] * len(images) if labels is None else labels
-    numbers, found = _numbered(source, labels, [members[name] for name in order])
-    if classes and max(numbers) >= len(classes):
-        raise InputError(f"{source} has the label {max(numbers)}, but {len(classes)} classes.")
-    images, result = Split(images.ids, images.read, numbers.__getitem__, images.stamp), {}
+    texts = [""] * len(images) if labels is None else _texts(labels)
+    members = _members(source, images.ids, splits)
+    for row in members.get(names.UNLABELLED, ()):
+        texts[row] = ""
+    if unlabelled := members.pop(names.UNLABELLED, None):
+        members["train"] = members.get("train", []) + unlabelled
+    order = sorted(members, key=names.SPLITS.index)
+
+    ambiguity = ""
+    if "train" not in members and len(set(order) - {names.OTHER}) > 1:
+        ambiguity = f"{source} has the splits {' and '.join(order)}, but no train."
+    labels_by_split = [{texts[row] for row in members[name]} - {""} for name in order]
+    if origin == "table":
+        found, numbers = _number_labels(source, labels_by_split)
+    else:
+        found, numbers = names.match_classes(labels_by_split)
+    if classes and len(found) > len(classes):
+        raise InputError(f"{source} has the label {len(found) - 1}, but {len(classes)} classes.")
+
+    indices = [numbers.get(text, -1) for text in texts]
+    images, result = dataclasses.replace(images, label=indices.__getitem__), {}
     for name in order:
         rows = members[name]
         if isinstance(images.ids, Numbered):
             split = images.view(Numbered(f"{name}/", len(rows)), rows)
         else:
             split = images.subset(sorted(rows, key=images.ids.__getitem__))
-        result[name if len(members) > 1 else "train"] = split
-    return Dataset(source, result, classes or found)
+        result["train" if name == order[0] else name] = split
+    classes = classes or found
+    origin = origin if classes else "none"
+    return Dataset(source, result, classes, label_origin=origin, ambiguity=ambiguity)
 
 
-def _text(value: Any) -> str:
-    """Tables hold a missing value as None or NaN, and then whole numbers as floats."""
+def text(value: Any) -> str:
+    """Returns a table's value as text. A missing one, which is None or NaN, is empty."""
     if value is None or value != value:
         return ""
-    return unicodedata.normalize(
-        "NFC", value.decode() if isinstance(value, bytes) else str(value)
-    ).strip()
+    value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", value).strip()  # macOS stores accents decomposed.
 
 
-def _numbered(
-    source: str, labels: Sequence[Any], splits: list[list[int]]
-) -> tuple[list[int], list[str]]:
-    """Each image's label, and the classes. Whole numbers stand for themselves, and -1 for none."""
-    texts = [_text(label) for label in labels]
-    whole = {text: text.removesuffix(".0") for text in set(texts) - {""}}
-    if all(x == "-1" or x.isdecimal() and int(x) < _MOST_CLASSES for x in whole.values()):
-        numbers = {text: int(x) for text, x in whole.items()}
-        classes = [str(n) for n in range(max(numbers.values(), default=-1) + 1)]
-    else:
-        classes, numbers = match({texts[row] for row in rows} - {""} for rows in splits)
-        spelt = dict[str, str]()
-        for name in classes:  # In a typed list, two spellings within a split are likely a slip.
-            if (other := spelt.setdefault(folded(name), name)) != name:
-                raise InputError(f"{source} has the labels {other} and {name}; spell them alike.")
-    return [numbers.get(text, -1) for text in texts], classes
+def _texts(values: Sequence[Any]) -> list[str]:
+    return list(map(functools.lru_cache(maxsize=None, typed=True)(text), values))
 
 
-def column(source: str, names: Sequence[str], wanted: str) -> int | None:
-    """Its place among the names, in any letter case."""
-    places = np.flatnonzero([name.strip().lower() == wanted for name in names]).tolist()
-    if len(places) > 1:
-        raise InputError(f"{source} has {len(places)} columns named {wanted}; keep one.")
-    return places[0] if places else None
+def _members(source: str, ids: Sequence[str], splits: Sequence[Any] | None) -> dict[str, list[int]]:
+    """Returns the rows of each split."""
+    if splits is None:
+        return {"train": list(range(len(ids)))}
+    by_spelling, members = collections.defaultdict(list), collections.defaultdict(list)
+    for row, spelling in enumerate(_texts(splits)):
+        by_spelling[spelling.lower()].append(row)
+    for spelling, rows in by_spelling.items():
+        split = spelling if spelling == names.OTHER else names.split_named(spelling)
+        if split is None:
+            raise InputError(
+                f"{source} gives {ids[rows[0]]} the split {spelling!r}; use one of "
+                f"{', '.join(names.SPLITS)}."
+            )
+        members[split] = sorted(members[split] + rows)
+    return dict(members)
+
+
+def _number_labels(source: str, splits: list[set[str]]) -> tuple[list[str], dict[str, int]]:
+    """Returns the classes and each label's index. Whole numbers keep their value; -1 is none."""
+    # A column of whole numbers with gaps is stored as floats.
+    whole = {label: label.removesuffix(".0") for split in splits for label in split}
+    if all(x == "-1" or x.isdecimal() and int(x) < _MAX_CLASSES for x in whole.values()):
+        numbers = {label: int(x) for label, x in whole.items()}
+        return [str(n) for n in range(max(numbers.values(), default=-1) + 1)], numbers
+    classes, numbers = names.match_classes(splits)
+    spellings = dict[str, str]()
+    for name in classes:  # In a typed list, two spellings within a split are likely a slip.
+        if (other := spellings.setdefault(names.folded(name), name)) != name:
+            raise InputError(f"{source} has the labels {other} and {name}; spell them alike.")
+    return classes, numbers

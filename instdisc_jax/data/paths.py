@@ -1,6 +1,7 @@
 """Paths on a disk or in a bucket. A bucket has no folders, no rename and no locks, and can fail."""
 
 import contextlib
+import hashlib
 import importlib.util
 import os
 import re
@@ -15,10 +16,12 @@ from instdisc_jax.errors import InputError
 
 # gcsfs would keep a listing for ever, and never see what another host or TensorStore has written.
 fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+# With TensorFlow installed, epath would use its file system, whose errors are no OSErrors.
+os.environ["EPATH_USE_TF"] = "false"
 
 
 def locate(path: str | os.PathLike[str]) -> epath.Path:
-    """Absolute, as Orbax needs it."""
+    """Returns the path made absolute, as Orbax needs it."""
     path = os.fspath(path)
     if not is_url(path):
         return epath.Path(os.path.abspath(os.path.expanduser(path)))
@@ -30,16 +33,22 @@ def locate(path: str | os.PathLike[str]) -> epath.Path:
 
 
 def is_url(path: str | os.PathLike[str]) -> bool:
-    """`pathlib` turns gs://BUCKET into gs:/BUCKET, which must not pass for a folder."""
+    """Returns whether it is a URL, including the gs:/BUCKET that `pathlib` makes of one."""
     return bool(re.match(r"gs:/|\w+://", os.fspath(path)))
 
 
 def children(folder: epath.Path) -> list[epath.Path]:
-    """In a bucket, a folder exists only while there is something in it."""
+    """Returns the folder's sorted entries. In a bucket, an empty folder does not exist."""
     try:
         return sorted(folder.iterdir())
     except FileNotFoundError:
         return []
+
+
+def cache_file(kind: str, *key: object) -> Path:
+    """Returns the path in the user's cache for what is derived from `key`."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return home / "instdisc_jax" / kind / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
 
 
 @contextlib.contextmanager
@@ -64,7 +73,7 @@ def write_atomic(path: str | os.PathLike[str], content: bytes) -> None:
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """The bucket did not answer, which says nothing about what it holds."""
+    """Returns whether a bucket failed to answer, which says nothing about what it holds."""
     while error:
         from_gcsfs = type(error).__module__.partition(".")[0] in ("gcsfs", "aiohttp", "requests")
         if from_gcsfs or isinstance(error, TimeoutError) or "retry attempts failed" in str(error):

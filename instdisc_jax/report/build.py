@@ -114,13 +114,13 @@ def _content(
         "cells": projection.cells(places[mapped]).tolist(),
         "neighbors": [ours(rows) for rows in near[1][mapped].tolist()],
         "similarities": np.rint(1000 * near[0][mapped]).astype(int).tolist(),
-        "columns": list(map(spreadsheet.cell, duplicates.COLUMNS)),
+        "columns": list(map(_cell, duplicates.COLUMNS)),
         "groups": [
             [
                 {
                     "picture": place[x.gallery is found, x.row],
                     "kind": x.kind,
-                    "cells": list(map(spreadsheet.cell, next(table).values())),
+                    "cells": list(map(_cell, next(table).values())),
                 }
                 for x in group
             ]
@@ -185,3 +185,7 @@ def _curves(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
         if points:
             curves.append({"title": title, "points": points[:: len(points) // _POINTS + 1]})
     return curves
+
+
+def _cell(value: str | float) -> str:
+    return spreadsheet.csv([value], []).decode("utf-8-sig", "replace")[:-2]  # type: ignore[list-item]

@@ -1,22 +1,41 @@
 """Opens a SOURCE: a folder, a list, shards, arrays, TFDS, the demo sample or generated images."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from instdisc_jax.data import paths
-from instdisc_jax.data.sources import arrays, lists, shards
-from instdisc_jax.data.sources.folder import open_folder
+from instdisc_jax.data import paths, shards, tables
+from instdisc_jax.data.sources import arrays, folder, lists, tars
 from instdisc_jax.data.split import Dataset, Numbered, Picture, Split
 from instdisc_jax.errors import InputError
 
+log = logging.getLogger(__name__)
+
 MAX_IMAGES = 2**31 - 2**20  # Rows are numbered in int32, with room for padding.
+_LISTS = (".csv", ".tsv", ".jsonl")
 
 
-def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
-    source = os.fspath(source)
+def open_source(source: str | os.PathLike[str], tfds_dir: str = "", strict: bool = True) -> Dataset:
+    """Returns the data set, and logs its splits and classes.
+
+    An ambiguous layout raises InputError. Without `strict`, for work that needs only the pictures,
+    it gives a warning and no labels.
+    """
+    dataset = _open(os.fspath(source), tfds_dir)
+    if dataset.ambiguity and strict:
+        raise InputError(dataset.ambiguity)
+    if dataset.ambiguity:
+        log.warning("%s Going on without labels.", dataset.ambiguity)
+        dataset = dataset.without_labels()
+    if dataset.source.partition(":")[0] not in ("demo", "synthetic"):  # These hold no surprise.
+        log.info("%s", dataset.summary())
+    return dataset
+
+
+def _open(source: str, tfds_dir: str) -> Dataset:
     if source == "demo":
         with np.load(Path(__file__).parent.with_name("fashion_mnist.npz")) as file:
             return from_arrays("demo", file)
@@ -34,27 +53,32 @@ def open_source(source: str | os.PathLike[str], tfds_dir: str = "") -> Dataset:
     remote, path = paths.is_url(source), paths.locate(source)
     path = path if remote else path.resolve()
     if not remote and not path.is_dir():
-        return _open_files(source)
+        return _open_files(source, tfds_dir)
     # TFDS keeps a data set in NAME/VERSION.
     prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")]
-    for folder in [path, *sorted(prepared, reverse=True)]:
-        if (folder / "features.json").exists() and (folder / "dataset_info.json").exists():
+    for version in [path, *sorted(prepared, reverse=True)]:
+        if (version / "features.json").exists() and (version / "dataset_info.json").exists():
             from instdisc_jax.data.sources import tfds
 
-            return tfds.open_prepared(folder)
+            return tfds.open_prepared(version)
     if remote:
         raise InputError(f"{source} is no TFDS data set; mount the bucket to read anything else.")
-    return open_folder(source)
+    contents = folder.scan(Path(path))
+    if contents.shards and not contents.pictures:
+        found = [contents.root / name for name in contents.shards]
+        return _open_shards(str(path), found, tfds_dir)
+    return folder.open_folder(contents)
 
 
-def _open_files(source: str) -> Dataset:
+def _open_files(source: str, tfds_dir: str) -> Dataset:
     path = Path(os.path.abspath(os.path.expanduser(source)))  # A link's name has the suffix.
-    suffix = path.suffix.lower()
-    if path.is_file() and suffix in (".csv", ".tsv", ".npz"):
-        return arrays.open_npz(path) if suffix == ".npz" else lists.open_csv(path)
-    alone = path.is_file() and suffix in (".parquet", ".tar")
-    if found := [path] if alone else shards.matching(str(path)):
-        return shards.open_shards(str(path), found)
+    suffix = path.suffix.lower() if path.is_file() else ""
+    if suffix == ".npz":
+        return arrays.open_npz(path)
+    if suffix in _LISTS:
+        return _open_list(path, tfds_dir)
+    if found := [path] if suffix in (".parquet", ".tar") else shards.matching(str(path)):
+        return _open_shards(str(path), found, tfds_dir)
     problem = "is of no kind that can be read" if path.exists() else "does not exist"
     raise InputError(
         f"{source} {problem}; give a folder of pictures, a local .csv, .parquet, .tar or .npz "
@@ -62,8 +86,32 @@ def _open_files(source: str) -> Dataset:
     )
 
 
+def _open_list(path: Path, tfds_dir: str) -> Dataset:
+    def open_other(source: str) -> Dataset:
+        if os.path.realpath(source) == os.path.realpath(path):
+            raise InputError(f"{path} names itself as its source.")
+        return _open(source, tfds_dir)
+
+    return lists.open_list(tables.read(path), open_other)
+
+
+def _open_shards(source: str, found: list[Path], tfds_dir: str) -> Dataset:
+    splits, kinds = shards.splits_of(source, found), {path.suffix.lower() for path in found}
+    if kinds == {".tar"}:
+        return tars.open_tars(source, splits)
+    if kinds != {".parquet"}:
+        raise InputError(
+            f"{source} has both Parquet and tar files; give a pattern, such as '*.tar'."
+        )
+    from instdisc_jax.data.sources import parquet
+
+    if len(found) == 1 and not parquet.image_columns(found[0]):
+        return _open_list(found[0], tfds_dir)
+    return parquet.open_parquet(source, splits)
+
+
 def from_arrays(source: str, file: Mapping[str, np.ndarray]) -> Dataset:
-    """`file` has `classes`, and grey `images` and `labels` for `train_` and for `test_`."""
+    """Returns the data set in `classes`, `train_images` (grey), `train_labels` and `test_…`."""
 
     def split(name: str) -> Split:
         images, labels = file[f"{name}_images"][..., None], file[f"{name}_labels"].tolist()
@@ -74,7 +122,7 @@ def from_arrays(source: str, file: Mapping[str, np.ndarray]) -> Dataset:
 
 
 def _synthetic(source: str) -> Dataset:
-    """Ten patterns of colour under noise, 16 pixels a side, made as they are read."""
+    """Returns ten patterns of colour under noise, 16 pixels a side, made as they are read."""
     count = source.removeprefix("synthetic:")
     if not (count.isdecimal() and 0 < int(count) <= MAX_IMAGES):
         raise InputError(f"{source} must be synthetic:N, with N from 1 to {MAX_IMAGES}.")

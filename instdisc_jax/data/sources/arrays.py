@@ -18,7 +18,7 @@ SOURCE = "python:arrays"  # What a run records of data that came from Python.
 
 
 def stored(image: Any) -> Stored:
-    """Takes an image file's path, or a uint8 array [H, W] or [H, W, C] with C of 1, 3 or 4."""
+    """Returns a path's bytes, or the pixels of a uint8 array [H, W] or [H, W, 1, 3 or 4]."""
     if isinstance(image, str | os.PathLike):
         return Path(image).read_bytes()
     array = np.asarray(image)
@@ -32,7 +32,7 @@ def stored(image: Any) -> Stored:
 
 
 def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
-    """`data` is images, or a dict of `images` and, if wanted, `labels` and `splits`."""
+    """Returns a data set of images, or of a dict of `images` and optional `labels` and `splits`."""
     given = dict(data) if isinstance(data, Mapping) else {"images": data}
     if "images" not in given or given.keys() - {"images", "labels", "splits"}:
         raise InputError(f"{source} has {', '.join(given)}; give images, and labels or splits.")
@@ -43,15 +43,15 @@ def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
         if np.shape(given[name]) != (len(images),):
             shape = list(np.shape(given[name]))
             raise InputError(f"{source} has {len(images)} images, but {name} of shape {shape}.")
-    alike = isinstance(images, np.ndarray) and images.dtype != object
+    stacked = isinstance(images, np.ndarray) and images.dtype != object
 
     def read(row: int) -> Stored:
         image = stored(images[row])
-        if alike or isinstance(image, bytes):
+        if stacked or isinstance(image, bytes):
             return image
         return np.broadcast_to(image, (*image.shape[:2], 3))  # Others may have colour.
 
-    for image in images[:1] if alike else images:
+    for image in images[:1] if stacked else images:
         if not isinstance(image, str | os.PathLike):
             stored(image)
     split = Split(Numbered("image ", len(images)), read, stamp=lambda _: stamp)

@@ -1,100 +1,71 @@
-"""A folder of pictures as a data set."""
+"""Reads a folder of pictures."""
 
 import collections
 import dataclasses
 import logging
 import os
-import unicodedata
 from pathlib import Path
+from typing import Any
 
-from instdisc_jax.data import classes, decode
-from instdisc_jax.data.sources import shards
-from instdisc_jax.data.split import EVALUATION_SPLITS, Dataset, Split, file_stamp
+from instdisc_jax.data import decode, hierarchy, listing, names, tables
+from instdisc_jax.data.split import Dataset, LabelOrigin, files
 from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
 _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}  # Folders of thumbnails and deleted files.
-_PACKED = (".parquet", ".tar")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # As on Hugging Face.
 
 
-def open_folder(path: str) -> Dataset:
-    root = Path(path).expanduser().resolve()
-    tops, unlisted = _split_folders(root), dict[str, str]()
-    if tops:
-        found = {name: _walk(root, top + "/", unlisted) for name, top in tops.items()}
-        found["other"] = _walk(root, "", unlisted, skip=tuple(tops.values()))
-    else:
-        found = {"train": _walk(root, "", unlisted)}
-    foreign = [name for _, names in found.values() for name in names]
-    listed = {name: ids for name, (ids, _) in found.items() if ids}
-    packed = [name for name in foreign if name.lower().endswith(_PACKED)]
-    if packed and not listed:
-        return shards.open_shards(str(root), [root / name for name in packed])
-    if packed:
-        log.warning("Reading the pictures, and not %s. For shards, give a pattern.", packed[0])
-        foreign = [name for name in foreign if not name.lower().endswith(_PACKED)]
-    if "train" not in listed:
-        advice = _describe(foreign) if foreign else f"Formats read: {', '.join(decode.READABLE)}."
-        raise InputError(f"{root / tops.get('train', '')} holds no pictures to read. {advice}")
-    if foreign:
-        log.warning(_describe(foreign, limit=100))
-    if "other" in listed:
-        outside = len(listed["other"]), ", ".join(tops.values()), listed["other"][0]
-        log.warning("%d pictures outside %s, such as %s, are in no split.", *outside)
+@dataclasses.dataclass
+class Contents:
+    """The files below `root`, by kind, as sorted relative paths."""
 
-    depth = 1 if tops else 0
-    labelled = (ids for name, ids in listed.items() if name != "other")
-    names, numbers = classes.match({_class_of(x, depth) for x in ids} - {""} for ids in labelled)
-    unreadable: dict[str, str] = {}
-    splits = {
-        name: _split(root, ids, depth, {} if name == "other" else numbers, unreadable)
-        for name, ids in listed.items()
-    }
-    for name in (name for _, others in found.values() for name in others):
-        unlisted[name] = f"{name.rpartition('.')[2].upper()} files are not read as pictures"
-    return Dataset(str(root), splits, names, root, unlisted)
+    root: Path
+    pictures: list[str] = dataclasses.field(default_factory=list)
+    unsupported: list[str] = dataclasses.field(default_factory=list)  # Pictures in other formats.
+    shards: list[str] = dataclasses.field(default_factory=list)
+    metadata: list[str] = dataclasses.field(default_factory=list)
+    closed: dict[str, str] = dataclasses.field(default_factory=dict)  # Why, by folder.
 
 
-def _split_folders(root: Path) -> dict[str, str]:
-    """The folder of each split, if there is a train/ beside an evaluation split."""
-    with os.scandir(root) as entries:
-        folders = sorted(entry.name for entry in entries if os.path.isdir(entry))
-    names = ("train", *EVALUATION_SPLITS)
-    matches = {name: [folder for folder in folders if folder.lower() == name] for name in names}
-    matches = {name: found for name, found in matches.items() if found}
-    if "train" not in matches or len(matches) == 1:
-        return {}
-    for found in matches.values():
-        if len(found) > 1:
-            raise InputError(f"{root} has both {' and '.join(found)}; rename one.")
-    return {name: found[0] for name, found in matches.items()}
-
-
-def _walk(
-    root: Path, top: str, unlisted: dict[str, str], skip: tuple[str, ...] = ()
-) -> tuple[list[str], list[str]]:
-    """Sorted paths of the pictures below root/top: those we can read, and those we cannot.
+def scan(root: Path) -> Contents:
+    """Lists the files below `root`.
 
     A folder counts once however many links lead to it, under its real path if that is inside.
+    Each split counts on its own, since splits may be made of links into one pool of folders.
     """
-    start = (root / top).resolve()
+    found = Contents(root)
+    splits = [
+        f"{name}/"
+        for name in sorted(os.listdir(root))
+        if name.lower() in names.SPLIT_WORDS and os.path.isdir(root / name)
+    ]
+    splits = splits if len(splits) > 1 else []
+    for top in "", *splits:
+        _walk(found, top, skip=[] if top else splits)
+    for paths in found.pictures, found.unsupported, found.shards, found.metadata:
+        paths.sort()
+    return found
+
+
+def _walk(found: Contents, top: str, skip: list[str]) -> None:
+    root, start = found.root, (found.root / top).resolve()
     seen = {str(p) for p in (root, *root.parents, *start.parents) if p != start}
     seen |= {os.path.realpath(root / name) for name in skip}
-    pictures, foreign = [], []
     queue, links = collections.deque([top]), collections.deque[str]()
     while queue or links:
         prefix = (queue or links).popleft()
         real = os.path.realpath(root / prefix)
-        if real in seen or os.path.exists(os.path.join(real, "run.json")) and _is_run(real):
+        if real in seen or _is_run(real):
             continue
         seen.add(real)
         try:
-            with os.scandir(real) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+            with os.scandir(real) as scanned:
+                entries = sorted(scanned, key=lambda entry: entry.name)
         except OSError as error:
             log.warning("Skipping the folder %s: %s.", root / prefix, error.strerror)
-            unlisted[prefix] = str(error.strerror)
+            found.closed[prefix] = str(error.strerror)
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name in _LITTER:
@@ -105,44 +76,108 @@ def _walk(
             elif entry.is_symlink() and os.path.isdir(entry):
                 links.append(f"{prefix}{entry.name}/")
             elif suffix in decode.READABLE:
-                pictures.append(prefix + entry.name)
-            elif suffix in decode.FOREIGN or f".{suffix}" in _PACKED:
-                foreign.append(prefix + entry.name)
-    return sorted(pictures), sorted(foreign)
+                found.pictures.append(prefix + entry.name)
+            elif suffix in decode.FOREIGN:
+                found.unsupported.append(prefix + entry.name)
+            elif entry.name.lower() in _METADATA:
+                found.metadata.append(prefix + entry.name)
+            elif suffix in ("parquet", "tar"):
+                found.shards.append(prefix + entry.name)
 
 
 def _is_run(folder: str) -> bool:
-    return os.path.isdir(os.path.join(folder, "checkpoints"))
+    return all(os.path.exists(os.path.join(folder, x)) for x in ("run.json", "checkpoints"))
 
 
-def _describe(foreign: list[str], limit: int = 3) -> str:
-    counts = collections.Counter(name.rpartition(".")[2].lower() for name in foreign)
+def open_folder(contents: Contents) -> Dataset:
+    """Returns the pictures, with the splits and labels that their paths and metadata give."""
+    root, ids, unsupported = contents.root, contents.pictures, contents.unsupported
+    if not ids:
+        formats = f"Formats read: {', '.join(decode.READABLE)}."
+        advice = _describe_unsupported(unsupported, limit=3) if unsupported else formats
+        raise InputError(f"{root} holds no pictures to read. {advice}")
+    if unsupported:
+        log.warning(_describe_unsupported(unsupported, limit=100))
+
+    layout = hierarchy.read(ids)
+    ambiguity = f"{root} {layout.ambiguity}." if layout.ambiguity else ""
+    if contents.shards:
+        shard = next((x for x in contents.shards if names.split_named(x) == "train"), None)
+        if shard and not layout.has_split_folders:
+            ambiguity = (
+                f"{root} holds both shards, such as {shard}, and pictures, such as {ids[0]}; give "
+                f"a pattern such as '{root}/**/*{Path(shard).suffix}', or the pictures' folder."
+            )
+        else:
+            log.warning(
+                "Reading the pictures, and not %s. For shards, give a pattern.", contents.shards[0]
+            )
+
+    origin: LabelOrigin = "split folders" if layout.has_split_folders else "folders"
+    images = files(root, ids)
+    try:
+        dataset = None if ambiguity else _with_metadata(contents, layout)
+    except InputError as error:  # The pictures can still be searched.
+        dataset, ambiguity = None, str(error)
+    labels = None if ambiguity else layout.labels
+    dataset = dataset or listing.dataset(str(root), images, labels, layout.splits, origin=origin)
+    if outside := dataset.splits.get(names.OTHER):
+        log.warning("%d pictures, such as %s, are in no split.", len(outside), outside.ids[0])
+    unlisted = contents.closed | {
+        name: f"{name.rpartition('.')[2].upper()} files are not read as pictures"
+        for name in unsupported
+    }
+    ambiguity = ambiguity or dataset.ambiguity
+    return dataclasses.replace(dataset, folder=root, unlisted=unlisted, ambiguity=ambiguity)
+
+
+def _with_metadata(contents: Contents, layout: hierarchy.Hierarchy) -> Dataset | None:
+    """Returns the pictures with their metadata files' labels and splits, if those give any."""
+    ids, labels, splits = contents.pictures, dict[str, Any](), dict[str, Any]()
+    present = set(ids) if contents.metadata else set()
+    for name in contents.metadata:
+        table = tables.read(contents.root / name)
+        columns = [(labels, table.labels()), (splits, table.column("split"))]
+        if not any(column for _, column in columns):  # Captions or boxes, say.
+            log.info("%s has no column of labels: %s.", name, names.abridged(table.columns))
+            continue
+        if (listed := table.file_names()) is None:
+            raise InputError(
+                f"{table.path} has no column named file_name; its columns are "
+                f"{list(table.columns)}. Rename the column of paths, or the file."
+            )
+        listed = [os.path.relpath(table.path.parent / x, contents.root) for x in listed]
+        listed = [x.replace(os.sep, "/") for x in listed]
+        missing = [x for x in listed if x not in present]
+        if len(missing) == len(listed):
+            raise InputError(
+                f"{table.path} names none of the pictures; its first row means {missing[0]}. "
+                "Give whole file names, from the table's folder."
+            )
+        if missing:
+            log.warning("%s names %d missing files, such as %s.", name, len(missing), missing[0])
+        for known, column in columns:
+            for path, value in zip(listed, map(listing.text, column or ()), strict=False):
+                if value and known.setdefault(path, value) != value:
+                    raise InputError(f"{table.path} gives {path} both {known[path]} and {value}.")
+    if not labels and not splits:
+        return None
+    fallback = layout.splits if layout.has_split_folders or not splits else [names.OTHER] * len(ids)
+    split_of = [splits.get(x, default) for x, default in zip(ids, fallback, strict=True)]
+    # In a split that a table labels, the folders are no classes.
+    tabled = {split for x, split in zip(ids, split_of, strict=True) if x in labels}
+    label_of = [
+        labels.get(x, "") if split in tabled or labels and split == names.OTHER else folder
+        for x, split, folder in zip(ids, split_of, layout.labels, strict=True)
+    ]
+    return listing.dataset(str(contents.root), files(contents.root, ids), label_of, split_of)
+
+
+def _describe_unsupported(paths: list[str], limit: int) -> str:
+    counts = collections.Counter(name.rpartition(".")[2].lower() for name in paths)
     kinds = ", ".join(f"{count} {suffix.upper()}" for suffix, count in counts.most_common())
-    names = ", ".join(foreign[:limit]) + (", …" if len(foreign) > limit else "")
     advice = "Convert them to JPEG or PNG."
     if counts.keys() & set(decode.HEIC):
         advice = 'For HEIC, install the heic extra: pip install ".[heic]". Convert any others.'
-    return f"Pictures in formats that cannot be read are left out ({kinds}): {names}. {advice}"
-
-
-def _class_of(name: str, depth: int) -> str:
-    parts = name.split("/", depth + 1)
-    # macOS and Linux spell an accented name with different code points.
-    return unicodedata.normalize("NFC", parts[depth]) if len(parts) > depth + 1 else ""
-
-
-def files(root: Path, ids: list[str]) -> Split:
-    def read(row: int) -> bytes:
-        with open(os.path.join(root, ids[row]), "rb") as file:
-            return file.read()
-
-    return Split(ids, read, stamp=lambda row: file_stamp(os.path.join(root, ids[row])))
-
-
-def _split(
-    root: Path, ids: list[str], depth: int, numbers: dict[str, int], unreadable: dict[str, str]
-) -> Split:
-    def label(row: int) -> int:
-        return numbers.get(_class_of(ids[row], depth), -1)
-
-    return dataclasses.replace(files(root, ids), label=label, unreadable=unreadable)
+    listed = names.abridged(paths, limit)
+    return f"Pictures in formats that cannot be read are left out ({kinds}): {listed}. {advice}"

@@ -1,54 +1,62 @@
-"""A CSV or Parquet list of pictures: a column `path` and, if wanted, `label` and `split`."""
+"""Reads a table of pictures with, if wanted, `label`, `split`, `action` and `cluster` columns."""
 
-import csv
+import collections
 import dataclasses
-import posixpath
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
-from instdisc_jax.data import listing
-from instdisc_jax.data.sources.folder import files
-from instdisc_jax.data.split import Dataset
+from instdisc_jax.data import listing, names, tables
+from instdisc_jax.data.split import Dataset, Split, files
 from instdisc_jax.errors import InputError
 
-
-def open_csv(path: Path) -> Dataset:
-    """The separator is the one that gives the header a column `path`."""
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not in UTF-8; save it as "CSV UTF-8".') from error
-    header = next((line for line in lines if line.strip(',;"\t ')), "")
-    has_path = (x for x in ",;\t" if "path" in (c.strip(' "').lower() for c in header.split(x)))
-    reader = csv.reader(lines, delimiter=next(has_path, ","), skipinitialspace=True, strict=True)
-    try:
-        rows = {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read at line {reader.line_num}: {error}.") from error
-    names = rows.pop(min(rows)) if rows else []
-    for number, row in rows.items():
-        if any(cell.strip() for cell in row[len(names) :]):
-            raise InputError(f"{path} has more cells in line {number} than columns; add quotes.")
-        row += [""] * (len(names) - len(row))
-    return open_list(path, names, rows)
+_LEFT_OUT = ("remove", "drop")  # In the column `action`.
 
 
-def open_list(path: Path, names: Sequence[str], rows: Mapping[int, Sequence[Any]]) -> Dataset:
-    """`rows` are by their numbers. Paths are relative to the list's folder."""
-    source = str(path)
-    place, *others = (listing.column(source, names, x) for x in ("path", "label", "split"))
-    if place is None:
-        raise InputError(f"{path} has no column named path; its columns are {list(names)}.")
-    listed: dict[str, list[Any]] = {}
-    for number, row in rows.items():
-        if not (name := str(row[place] or "").strip()):
-            raise InputError(f"{path} has no path in row {number}.")
-        name = posixpath.normpath(name.replace("\\", "/"))  # As Windows writes it.
-        values = [None if other is None else row[other] for other in others]
-        if str(listed.setdefault(name, values)) != str(values):
-            raise InputError(f"{path} lists {name} again in row {number}, with other values.")
-    labels, splits = ([values[n] for values in listed.values()] for n in (0, 1))
-    images = files(path.parent, list(listed))
-    dataset = listing.dataset(source, images, labels, None if others[1] is None else splits)
-    return dataclasses.replace(dataset, folder=path.parent)
+def open_list(table: tables.Table, open_other: Callable[[str], Dataset]) -> Dataset:
+    """Returns the pictures that `table` names: by `path`, or by `id` in the data set `source`."""
+    if (paths := table.file_names()) is not None:
+        dataset = _dataset(table, paths, lambda kept: files(table.path.parent, kept))
+        return dataclasses.replace(dataset, folder=table.path.parent)
+    sources, ids = table.column("source"), table.column("id")
+    if not sources or not ids:
+        columns = list(table.columns)
+        raise InputError(f"{table.path} has no column named path; its columns are {columns}.")
+    if len(set(sources)) > 1:
+        raise InputError(f"{table.path} has several values in its column source; keep one.")
+    pictures = open_other(str(sources[0])).whole()
+    return _dataset(table, [tables.unguarded(str(x)) for x in ids], pictures.select)
+
+
+def _dataset(table: tables.Table, ids: list[str], select: Callable[[list[str]], Split]) -> Dataset:
+    labels, splits, actions, clusters = (
+        [listing.text(cell) for cell in column or [""] * len(ids)]
+        for column in (table.labels(), *map(table.column, ("split", "action", "cluster")))
+    )
+    labels = _spread_over_clusters(table, labels, clusters)
+    listed: dict[str, tuple[str, str, bool]] = {}
+    for number, name, label, split, action in zip(
+        table.rows, ids, labels, splits, actions, strict=True
+    ):
+        values = label, split, action.lower() in _LEFT_OUT
+        if listed.setdefault(name, values) != values:
+            raise InputError(f"{table.path} lists {name} again in row {number}, with other values.")
+    kept = [name for name, (_, _, left_out) in listed.items() if not left_out]
+    labels, splits = [listed[x][0] for x in kept], [listed[x][1] for x in kept]
+    return listing.dataset(str(table.path), select(kept), labels, splits if any(splits) else None)
+
+
+def _spread_over_clusters(table: tables.Table, labels: list[str], clusters: list[str]) -> list[str]:
+    """Returns the labels, with each empty one replaced by the label in its row's cluster."""
+    given: dict[str, set[str]] = collections.defaultdict(set)
+    for label, cluster in zip(labels, clusters, strict=True):
+        if label and cluster not in ("", "-1"):
+            given[cluster].add(label)
+    spread = []
+    for number, label, cluster in zip(table.rows, labels, clusters, strict=True):
+        if not label and len(given[cluster]) > 1:
+            raise InputError(
+                f"{table.path} gives cluster {cluster} the labels "
+                f"{names.abridged(sorted(given[cluster]))}, "
+                f"and none in row {number}; give the cluster one label, or label all its rows."
+            )
+        spread.append(label or next(iter(given[cluster]), ""))
+    return spread

@@ -112,6 +112,7 @@ def in_blocks(
 def _on_devices(
     rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, "n"], queries: np.ndarray, k: int
 ) -> Iterator[Nearest]:
+    rows, queries = np.asarray(rows, np.float32), np.asarray(queries, np.float32)
     shards, shard_tags = devices.split((devices.take_share(rows), devices.take_share(tags, -1)))
     return in_blocks(shards, shard_tags, queries, k)
 

@@ -15,7 +15,8 @@ from instdisc_jax.evaluate.neighbors import nearest, others, unit
 MOST_CLUSTERS = 10_000
 _MOST_FITTED = 20_000  # Pictures, or ten for each cluster. The others join the nearest centre.
 _NEIGHBORS, _ROUNDS, _COMPONENTS = 10, 4, 64
-_GROWTH, _PATIENCE = 1.2, 4  # Of the counts that are tried, and how many may fail to improve.
+_GROWTH, _MOST_CHOSEN = 1.2, 200  # Of the counts that are tried.
+_NEARLY = 0.95  # Two clusters can be given one name, but one cannot be given two.
 
 
 class Clusters(NamedTuple):
@@ -49,33 +50,40 @@ def _k_means(x: Float[np.ndarray, "n F"], count: int, seed: int, starts: int) ->
     from sklearn.cluster import KMeans
 
     with warnings.catch_warnings(action="ignore"):  # Of copies, which leave clusters empty.
-        return KMeans(count, n_init=starts, random_state=seed).fit_predict(x)
+        assigned = KMeans(count, n_init=starts, random_state=seed).fit_predict(x)
+    return np.unique(assigned, return_inverse=True)[1]
 
 
-def _modularity(graph: sparse.csr_array, assigned: Int[np.ndarray, "n"]) -> float:
-    """Returns the share of links that lie within clusters, less the share expected by chance."""
-    links = graph.tocoo()
-    within = links.data[assigned[links.row] == assigned[links.col]].sum()
-    return within / links.sum() - np.square(np.bincount(assigned, graph.sum(1)) / links.sum()).sum()
+def _sums(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, "n"]) -> np.ndarray:
+    return _links(assigned, np.arange(len(points)), (assigned.max() + 1, len(points))) @ points
 
 
-def _best_count(x: Float[np.ndarray, "n F"], graph: sparse.csr_array, seed: int) -> int:
+def _silhouette(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, "n"]) -> float:
+    """Returns the mean silhouette by cosine distance, from clusters' sums instead of all pairs."""
+    sizes, own = np.bincount(assigned), (np.arange(len(points)), assigned)
+    totals = sizes - points @ _sums(points, assigned).T  # Of the distances to each cluster.
+    within, totals[own] = totals[own] / np.maximum(sizes[assigned] - 1, 1), np.inf
+    between = np.minimum((totals / sizes).min(1), 2)
+    scores = (between - within) / np.maximum(np.maximum(between, within), 1e-4)
+    return float(np.where(sizes[assigned] > 1, scores, 0).mean())
+
+
+def _best_count(points: Float[np.ndarray, "n D"], x: Float[np.ndarray, "n F"], seed: int) -> int:
+    """Returns the largest count of clusters in `x` whose silhouette is nearly the best."""
     scores, count = {1: 0.0}, 2
-    while count <= len(x) // 2 and max(scores, key=scores.__getitem__) in list(scores)[-_PATIENCE:]:
-        scores[count] = _modularity(graph, _k_means(x, count, seed, 2))
+    while count <= min(2 * len(x) ** 0.5, len(x) / 2, _MOST_CHOSEN):
+        scores[count] = _silhouette(points, _k_means(x, count, seed, 2 if count < 20 else 1))
         count = max(round(count * _GROWTH), count + 1)
-    return max(scores, key=scores.__getitem__)
+    return max(count for count in scores if scores[count] >= _NEARLY * max(scores.values()))
 
 
 def _partition(points: Float[np.ndarray, "n D"], count: int | None, seed: int) -> np.ndarray:
     # Neighbours must be few beside a cluster's size, or they would join it to the next.
-    size = len(points) / count if count else max(len(points) ** 0.5 * 2, 8)
-    if (k := min(_NEIGHBORS, int(size / 4), len(points) - 1)) >= 2:
-        graph = _graph(points, k)
-        points = _smoothed(points, graph)
-        count = count or _best_count(points, graph, seed)
-    count = count or 1
-    return _k_means(points, count, seed, min(10, max(1000 // count, 1)))
+    size = len(points) / count if count else 2 * len(points) ** 0.5
+    k = min(_NEIGHBORS, int(size / 4))
+    x = _smoothed(points, _graph(points, k)) if k >= 2 else points
+    count = count or _best_count(points, x, seed)
+    return _k_means(x, count, seed, min(10, max(1000 // count, 1)))
 
 
 def cluster(
@@ -83,13 +91,13 @@ def cluster(
 ) -> Clusters:
     """Returns `count` clusters, or fewer if there are not so many different rows.
 
-    Without a count, it takes the one whose clusters best fit the graph of nearest neighbours.
+    Without a count, it chooses one by the silhouette.
     """
     most = max(_MOST_FITTED, 10 * (count or 0))
     rows = np.sort(np.random.default_rng(seed).permutation(len(embeddings))[:most])
     points = unit(embeddings[rows])
-    found, fitted = np.unique(_partition(points, count, seed), return_inverse=True)
-    centres = unit(_links(fitted, np.arange(len(rows)), (len(found), len(rows))) @ points)
+    fitted = _partition(points, count, seed)
+    centres = unit(_sums(points, fitted))
     similarity, assigned = (x[:, 0] for x in nearest(centres, embeddings, 1))
     similarity[rows], assigned[rows] = np.einsum("nd,nd->n", points, centres[fitted]), fitted
     order = np.argsort(-np.bincount(assigned), kind="stable")

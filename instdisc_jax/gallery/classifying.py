@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from instdisc_jax.data import classes as class_names
+from instdisc_jax.data.names import match_classes
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import knn
 from instdisc_jax.gallery import store
@@ -40,7 +40,7 @@ def examples(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Exampl
 def _actual(asked: Gallery, classes: list[Any]) -> list[Any]:
     """Returns each picture's label or None, spelt as in `classes`. Empty if none is among them."""
     own = asked.dataset.classes if asked.dataset else []
-    _, places = class_names.match([set(map(str, classes)), set(own)])
+    _, places = match_classes([set(map(str, classes)), set(own)])
     spelling = {places[str(name)]: name for name in classes}
     if not any(places[name] in spelling for name in own):  # Subfolders such as 2023/ and 2024/.
         return []

@@ -82,7 +82,8 @@ def of(run: Run, source: str | None = None) -> Gallery:
 
 
 def open_pictures(run: Run, source: str) -> Dataset:
-    return open_source(source, run.settings.data.tfds_dir)
+    """Opens a source. If its labels or splits are ambiguous, it gives the pictures without."""
+    return open_source(source, run.settings.data.tfds_dir, strict=False)
 
 
 def other(run: Run, source: str) -> Gallery:

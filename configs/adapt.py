@@ -1,4 +1,4 @@
-"""Adapts a pretrained encoder to your pictures. Its backbone stays as it is, and a new head learns.
+"""Adapts a pretrained encoder to your pictures, in one pass. A head is fitted to its features.
 
 instdisc train FOLDER --init=hf:facebook/dinov2-small
 """
@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.model.dim = config.augment.views = AUTO
     config.model.head = "adapter"
     config.model.frozen = True
+    # The rest counts only if train.epochs is given: the head then learns against the bank.
     config.augment.size = 0
     config.augment.gamma = 0.0
     config.loss.temperature = 0.05

@@ -3,19 +3,26 @@
 import http.server
 import json
 import shlex
+import shutil
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 from safetensors.numpy import load_file, save_file
-from support import assert_same, flags
+from support import assert_same, flags, scene, unit, write
 
 import instdisc_jax
 from instdisc_jax.convert import importing
 from instdisc_jax.convert.hub import weight_files
+from instdisc_jax.evaluate import neighbors
+from instdisc_jax.gallery import store
 from instdisc_jax.models import vit
+from instdisc_jax.runs import layout
+from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.training import adapting
 
 CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
 PIXELS = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.4] * 3}
@@ -164,22 +171,93 @@ def test_a_file_is_checked_against_the_config_beside_it(cli, model):
     assert "has neither" in cli("import", model, "--workdir=run", status=2).err
 
 
-def test_adapting_keeps_the_backbone_fills_the_bank_and_resumes_offline(cli, hub, pictures):
-    command = "train", pictures, "--init=hf:owner/name", "--config.data.image_size=24"
-    cli("import", "hf:owner/name", "--workdir=frozen", "--config.data.image_size=24")
-    cli(*command, "--config.train.stop_after_steps=1")
-    early, frozen = instdisc_jax.load("runs/adapt-pictures-from-name"), instdisc_jax.load("frozen")
-    fresh = early.embed([pictures / name for name in early.ids])
-    assert (fresh * early.bank).sum(1).min() > 0.9 and abs((fresh @ fresh.T).mean()) < 0.1
+@pytest.fixture
+def passes(monkeypatch):
+    """The number of pictures in each pass through an encoder."""
+    counts, batches = [], Embedder.batches
+
+    def counted(self, split, *more):
+        counts.append(len(split))
+        return batches(self, split, *more)
+
+    monkeypatch.setattr(Embedder, "batches", counted)
+    return counts
+
+
+def test_one_pass_gives_the_head_the_bank_and_the_gallery(cli, model, pictures, passes, tmp_path):
+    folder = shutil.copytree(pictures, tmp_path / "pictures")
+    (folder / "train/red/broken.png").write_bytes(b"")
+    command = "train", folder, f"--init={model}", "--workdir=run", "--minutes=5"
+    assert "Fitted the head to 43 images" in cli(*command).err  # Not to the 31 held out.
+    assert "has finished" in cli(*command).err
+    cli("search", "run", scene_file := write(tmp_path / "query.png", scene(0)))
+    assert passes == [75, 1]
+    run, frozen = instdisc_jax.load("run"), importing.read(str(model))
+    assert_same(run.params["backbone"], frozen.params["backbone"])
+    assert list(layout.read_unreadable(run.path)) == ["train/red/broken.png"]
+    gallery, row = store.of(run), run.ids.index("train/red/broken.png")
+    fresh = run.embed([folder / name for name in gallery.ids])
+    np.testing.assert_allclose(gallery.embeddings, fresh, atol=1e-4)
+    trained = [gallery.ids.index(name) for name in run.ids if name in gallery.ids]
+    np.testing.assert_allclose(np.delete(run.bank, row, 0), fresh[trained], atol=1e-4)
+    pooled = run.embed([folder / gallery.ids[row] for row in trained], "pooled")
+    expected = neighbors.unit(pooled @ adapting.fit(pooled).matrix)
+    np.testing.assert_allclose(fresh[trained] @ fresh[trained].T, expected @ expected.T, atol=1e-3)
+
+    # From an adapted run, the head is fitted anew.
+    cli("train", folder, "--init=run", "--workdir=half", "--config.data.fraction=0.5")
+    half = instdisc_jax.load("half")
+    assert not np.allclose(half.embed([scene_file]), run.embed([scene_file]), atol=0.01)
+    assert "nothing to adapt" in cli("train", pictures, "--config=adapt", status=2).err
+    assert "above 0, unless" in cli("train", pictures, *flags({"train.epochs": 0}), status=2).err
+
+
+def test_an_adapted_run_of_format_2_resumes_its_steps_offline(cli, hub, pictures):
+    command = "train", pictures, "--init=hf:owner/name", "--workdir=run"
+    released = "--config.train.epochs=3", "--config.data.eval_filter=bilinear"  # As it chose.
+    cli(*command, *released, "--config.data.image_size=24", "--config.train.stop_after_steps=1")
+    manifest = json.loads((file := Path("run/run.json")).read_text())
+    file.write_text(json.dumps(manifest | {"format_version": 2}))
     hub.shutdown()
     hub.server_close()
     assert "Resuming at step 1" in cli(*command).err
-    done = instdisc_jax.load(early.path)
-    assert_same(done.params["backbone"], frozen.params["backbone"])
+    done = instdisc_jax.load("run")
     assert (done.params["head"]["kernel"] != np.eye(64)).any()
-    assert done.config.data.eval_fit == "whole" and done.config.model.epsilon == 1e-12
+    assert done.settings.data.eval_filter == "bilinear" and done.settings.model.epsilon == 1e-12
 
-    assert "nothing to adapt" in cli("train", pictures, "--config=adapt", status=2).err
+
+def grouped(rng, count):
+    """Returns features and labels of six groups, under a shared part and strong nuisances."""
+    labels, centres = np.arange(count) % 6, np.random.default_rng(1).standard_normal((6, 48))
+    noise = rng.standard_normal((count, 48)) * np.r_[4, 4, np.full(46, 0.4)]
+    return np.float32(2 + 0.5 * centres[labels] + noise), labels
+
+
+def test_the_fit_brings_groups_together_and_can_keep_few_dimensions():
+    features, labels = grouped(np.random.default_rng(0), 600)
+    new, _ = grouped(np.random.default_rng(2), 600)
+
+    def accuracy(x):  # Of the nearest class mean.
+        x = neighbors.unit(x)
+        means = neighbors.unit([x[labels == n].mean(0) for n in range(6)])
+        return ((x @ means.T).argmax(1) == labels).mean()
+
+    assert accuracy(new @ adapting.fit(features).matrix) > accuracy(new) + 0.02
+    assert accuracy(new @ adapting.fit(features, 8).matrix[:, :8]) > 0.95
+
+
+def test_a_collection_of_one_kind_still_tells_outsiders():
+    rng = np.random.default_rng(0)
+    normal, same, other = (x + rng.standard_normal((200, 96), "f4") for x in (2, 2, 1))
+    matrix = adapting.fit(normal).matrix
+    near, far = (neighbors.nearest(normal @ matrix, x @ matrix, 5)[0] for x in (same, other))
+    assert near.mean(1).min() > far.mean(1).max()
+
+
+@pytest.mark.parametrize(("kinds", "copies"), [(1, 1), (3, 1), (1, 50), (3, 20)])
+def test_few_pictures_or_only_copies_give_a_head_that_loses_nothing(kinds, copies):
+    features = np.repeat(1 + unit(np.random.default_rng(0), kinds, 8), copies, 0)
+    assert np.linalg.cond(adapting.fit(features).matrix) < 5
 
 
 def test_few_pictures_get_the_command_for_a_pretrained_start(cli, pictures):

@@ -1,23 +1,51 @@
 """Evens out the spread of features, so that a few strong directions do not decide all distances."""
 
 import numpy as np
+from jaxtyping import Float
 
 from instdisc_jax import devices
-from instdisc_jax.evaluate.components import chunks, principal
 from instdisc_jax.evaluate.labelled import Examples
 
 _POWER = 0.35  # 0.5 would make all directions equal, and raise the faintest ones' noise.
-_MOST_KEPT = 512
+_MOST_KEPT, _CHUNK = 512, 8192
+_LEAST_VARIANCE = 1e-5  # Of the largest. Below it, float32 rounding would be amplified.
+
+
+def whitening_matrix(
+    covariance: Float[np.ndarray, "F F"], power: float, floor: float = 0.0
+) -> Float[np.ndarray, "F F"]:
+    """Returns the principal directions as columns, each divided by its variance to `power`.
+
+    The strongest comes last, and has length 1. Variances below `floor` count as `floor`.
+    """
+    variances, vectors = np.linalg.eigh(covariance)
+    variances = np.maximum(variances, max(floor, _LEAST_VARIANCE * variances[-1], 1e-30))
+    return vectors * (variances / variances[-1]) ** -power
+
+
+def _chunks(x: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(x, len(x) // _CHUNK + 1)
+
+
+def _sum_over_hosts(x: np.ndarray) -> np.ndarray:
+    return devices.from_all_hosts(x.astype(np.float32)[None]).sum(0)
 
 
 def whitened(train: Examples, test: Examples) -> tuple[Examples, Examples]:
-    """Principal components of the training features, each divided by its variance to a power."""
-    mean, *found, count = principal(train.values, devices.take_share(train.labels >= 0))
-    values, vectors = (x[..., -min(_MOST_KEPT, count - 1) :] for x in found)
-    matrix = vectors * np.maximum(values / (values[-1] or 1), 1e-5) ** -_POWER
+    """Returns both splits in the strongest whitened components of the labelled training rows."""
+    count, width = int((train.labels >= 0).sum()), train.values.shape[1]
+    counted = _chunks(devices.take_share(train.labels >= 0))
+    parts = list(zip(_chunks(train.values), counted, strict=True))
+    mean = _sum_over_hosts(np.sum([np.float32(x[rows]).sum(0) for x, rows in parts], 0)) / count
+    scatter = np.zeros((width, width), np.float32)
+    for x, rows in parts:
+        centred = np.float32(x[rows]) - mean
+        scatter += centred.T @ centred
+    matrix = whitening_matrix(_sum_over_hosts(scatter) / count, _POWER)
+    matrix = matrix[:, -min(_MOST_KEPT, count - 1) :]
 
-    def changed(examples: Examples) -> Examples:
-        new = [(np.float32(x) - mean) @ matrix for x in chunks(examples.values)]
-        return examples._replace(values=np.concatenate(new))
+    def projected(examples: Examples) -> Examples:
+        parts = [(np.float32(x) - mean) @ matrix for x in _chunks(examples.values)]
+        return examples._replace(values=np.concatenate(parts))
 
-    return changed(train), changed(test)
+    return projected(train), projected(test)

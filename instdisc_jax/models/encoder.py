@@ -84,7 +84,10 @@ def _width(a: Architecture, backbone: Any) -> int:
 
 
 class Adapter(nnx.Module):
-    """Whitens features by a fixed matrix, then applies one that is learned from the identity."""
+    """Applies a fitted matrix, then one that starts as the identity and may be trained.
+
+    `training.adapting` fits the first, and leaves `centre` at zero. Runs of format 2 set both.
+    """
 
     def __init__(self, width: int, dim: int):
         self.centre = nnx.BatchStat(np.zeros(width, np.float32))

@@ -50,6 +50,8 @@ def check_combinations(s: Settings, new_run: bool) -> None:
 
     loss, augment, model = s.loss, s.augment, s.model.name
     require(s.model.head != "none", "model.head", "linear or mlp, but for imported weights")
+    if not (s.model.head == "adapter" and s.model.frozen):
+        require(s.train.epochs, "train.epochs", "above 0, unless a frozen model is adapted")
     if loss.batch_weight:
         several = augment.views + augment.small_views > 1
         require(several, "augment.views", "2 or more, or else loss.batch_weight 0")

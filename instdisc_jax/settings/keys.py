@@ -116,7 +116,7 @@ class Model:
     patch: int = _key(0, _NOT_NEGATIVE, "Of a ViT, in pixels; 0 to follow the stem", since=2)
     epsilon: float = _key(1e-6, _POSITIVE, "Of a ViT's LayerNorm", since=2)
     head: str = _key("linear", _one_of("linear", "mlp", "adapter", "none"),
-        "adapter whitens a pretrained backbone's features; none is for imported weights")
+        "adapter is fitted to a pretrained backbone's features; none is for imported weights")
     frozen: bool = _key(False, _ANY, "The backbone does not learn", since=2)
     dim: int = _key(128, _POSITIVE, "Numbers in an embedding", auto=True)
     init: str = _key("he", _one_of("he", "pytorch"), "Of the built-in convolutions")
@@ -166,7 +166,8 @@ class Optim:
 class Train:
     batch_size: int = _key(256, _POSITIVE,
         "Global. Images that do not fill a batch wait for another epoch", auto=True)
-    epochs: int = _key(200, _POSITIVE, "The schedule is laid out over them", auto=True)
+    epochs: int = _key(200, _NOT_NEGATIVE,
+        "The schedule is laid out over them; with 0, an adapter is only fitted", auto=True)
     minutes: float = _key(0.0, _NOT_NEGATIVE,
         "A new run takes as many epochs as fit; 0 for no budget", since=2)
     stop_after_steps: int = _key(0, _NOT_NEGATIVE,

@@ -10,7 +10,7 @@ from instdisc_jax.settings.keys import AUTO, KEYS, MODELS, Settings, Values
 _CORE_BUDGET, _ACCELERATOR_BUDGET, _BUDGET_MINUTES = 3.0e8, 2.0e12, 3.5
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
 _SOFT_EPOCHS = 25  # Soft targets trust the bank. With fewer epochs its rows are too stale.
-_ADAPTING_VIEWS, _ADAPTING_EPOCHS = 6000, 3  # A head has learned what it can from so many.
+_FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
 _FROM_PARENT = "data.mean", "data.std", "model.patch", "model.epsilon"
 _FRAMING = "data.eval_crop", "data.eval_fit", "data.eval_filter"
 
@@ -58,6 +58,11 @@ def stored_size(image_size: int, short_side: int) -> int:
     return 0 if image_size > 96 else min(max(short_side, image_size), image_size * 3 // 2)
 
 
+def _adapts(values: Values) -> bool:
+    """Returns whether the head is fitted in closed form, to the features of whole pictures."""
+    return values["model.frozen"] and values["model.head"] == "adapter"
+
+
 def _resumed(values: dict[str, Any], stored: Values) -> dict[str, Any]:
     """Returns `values` with the stored run's choices. Only free keys may differ from it."""
     chosen = [key for key, x in values.items() if x == AUTO and KEYS[key].auto]
@@ -91,7 +96,8 @@ def _inherited(values: dict[str, Any], parent: Settings | None) -> dict[str, Any
     for key in ["model.name", "model.stem"] if has_stem(parent.model.name) else ["model.name"]:
         if values[key] not in (AUTO, theirs[key]):
             raise InputError(f"--init={values['init']} has {key}={theirs[key]}, not {values[key]}.")
-    keys = [key for key in ("data.image_size", "model.dim", *_FRAMING) if values[key] == AUTO]
+    framing = () if _adapts(values) else _FRAMING
+    keys = [key for key in ("data.image_size", "model.dim", *framing) if values[key] == AUTO]
     keys += [] if values["data.white_level"] else ["data.white_level"]
     return values | {key: theirs[key] for key in ("model.name", "model.stem", *_FROM_PARENT, *keys)}
 
@@ -108,7 +114,7 @@ def _size_and_model(data: DataFacts, is_cpu: bool) -> tuple[int, str]:
 
 def _epochs_for(budget: float, v: Values, count: int) -> int:
     if v["model.frozen"]:
-        return min(-(-_ADAPTING_VIEWS // count), _ADAPTING_EPOCHS)
+        return min(-(-_FROZEN_VIEWS // count), _FROZEN_EPOCHS)
     cost = MODELS.get(v["model.name"], MODELS["resnet18"])  # For outside code, a guess.
     cost *= 16 if has_stem(v["model.name"]) and v["model.stem"] == "small" else 1
     pixels = v["augment.views"] * (v["augment.size"] or v["data.image_size"]) ** 2
@@ -130,7 +136,7 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     choose("model.stem", "small" if side <= 64 else "imagenet")
     choose("data.stored_size", stored_size(side, data.short_side))
     choose("data.stored_fit", "whole")
-    crop = choose("data.eval_crop", KEYS["data.eval_crop"].default)
+    crop = choose("data.eval_crop", 1.0 if _adapts(v) else KEYS["data.eval_crop"].default)
     choose("data.eval_fit", "whole" if crop == 1 else "floor")
     choose("data.eval_filter", "area")
     choose("augment.views", 2 if v["loss.batch_weight"] else 1)
@@ -162,5 +168,5 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     # XLA gains little from more than eight cores.
     budget = standard * (min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices)
     epochs = machine.epochs_in_time if v["train.minutes"] else _epochs_for(budget, v, data.count)
-    choose("train.epochs", epochs)
+    choose("train.epochs", 0 if _adapts(v) else epochs)
     return v

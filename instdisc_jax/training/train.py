@@ -20,11 +20,12 @@ from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.gallery import store
+from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, hosts, layout
 from instdisc_jax.runs.run import load
 from instdisc_jax.settings.keys import AUTO, HUB, Settings, Values
 from instdisc_jax.settings.resolve import DataFacts, has_stem, resolve
-from instdisc_jax.training import budget, loop, recipe, resuming, starting
+from instdisc_jax.training import adapting, budget, loop, recipe, resuming, starting
 
 log = logging.getLogger(__name__)
 
@@ -83,13 +84,16 @@ def train_on(
 
         # Start or resume.
         if stored:
-            step, state = checkpoint.restore(path, shapes)
+            (step, state), features = checkpoint.restore(path, shapes), None
         else:
-            if settings.train.minutes:
+            if settings.train.minutes and settings.train.epochs:
                 fit = budget.epochs(settings, split, survey.channels, began, count if embeds else 0)
                 settings = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
             _announce(given, settings, len(split))
-            step, state = 0, starting.first_state(settings, split, parent)
+            step, (state, features) = (
+                0,
+                starting.first_state(settings, path, dataset, split, parent),
+            )
         if devices.is_first_host():
             fingerprint = stored.fingerprint if stored else split.checksums()
             layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint))
@@ -102,16 +106,27 @@ def train_on(
         if steps:
             monitor = Monitor(settings, dataset, split)
             loop.run(settings, path, split, survey.channels, monitor, state, steps)
+        elif not stored:  # A head that is only fitted takes no steps.
+            _save_unstepped(path, split, state)
         if (step := max(step, steps.stop)) < last:
             log.info("%s is saved at step %d of %d.", path, step, last)
             return
 
         # Finish.
-        log.info("%s has finished its %d steps.", path, last)
-        if embeds:
+        log.info("%s has finished%s.", path, f" its {last} steps" if last else "")
+        if features:
+            adapting.store_gallery(load(path, trust_code=True), features)
+        elif embeds:
             store.refresh(load(path, trust_code=True), dataset)
     if settings.eval.baselines:
         _print_baselines(path, dataset)
+
+
+def _save_unstepped(path: epath.Path, split: Split, state: State) -> None:
+    if devices.is_first_host():
+        layout.write_unreadable(path, dict(split.unreadable))
+    with checkpoint.Saver(path, keep=1) as saver:
+        saver.save(0, state)
 
 
 def _located(config: Values, dataset: Dataset, path: epath.Path) -> Values:
@@ -148,7 +163,7 @@ def _announce(given: Values, settings: Settings, count: int) -> None:
     minor = ["data.stored_size", "data.stored_fit", "data.processes"]
     minor += [] if has_stem(settings.model.name) else ["model.stem"]
     chosen = [key for key in values if given[key] == AUTO and values[key] and key not in minor]
-    if chosen:
+    if chosen and settings.train.epochs:
         log.info("Chose %s.", ", ".join(f"{key}={values[key]}" for key in chosen))
 
 

@@ -1,0 +1,118 @@
+"""Fits the `adapter` head to a collection, in closed form, from one pass through the backbone.
+
+The head is one matrix. It shrinks the part that all the pictures share, and the directions in
+which a picture differs from its nearest neighbours, so that what sets groups apart counts more.
+It does so only as far as the collection has such groups: in a collection of one kind, the shared
+part is what tells an outsider. docs/pretrained.md has the measurements.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from etils import epath
+from jaxtyping import Bool, Float
+
+from instdisc_jax import devices
+from instdisc_jax.data import loading
+from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.evaluate.neighbors import others, unit
+from instdisc_jax.evaluate.whitening import whitening_matrix
+from instdisc_jax.gallery import store
+from instdisc_jax.method.step import Weights
+from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.runs.run import Run
+from instdisc_jax.settings.keys import Settings
+
+log = logging.getLogger(__name__)
+
+_MOST_FITTED = 4096  # Pictures. More are sampled.
+# A fixed share of a large collection, so that its size and its copies do not pass for groups.
+_LEAST_NEIGHBORS, _NEIGHBOR_SHARE = 10, 0.01
+# The strength rises from 0 to 1 as neighbours' mean cosine, without the shared part, crosses this.
+_GROUPED = 0.4, 0.6
+_SHARED_KEPT = 0.25  # At full strength. With none, outsiders would be lost among the rest.
+_FLOOR = 5.0  # Directions with less than so many times the mean variance are left as they are.
+
+
+class Fit(NamedTuple):
+    matrix: Float[np.ndarray, "F F"]
+    strength: float  # From 0, where all cosines stay as they are, to 1.
+
+
+class Adapted(NamedTuple):
+    head: Weights  # The `Adapter`'s stats.
+    rows: Float[np.ndarray, "n D"]  # This host's share of the bank.
+    valid: Bool[np.ndarray, "n"]  # False for padding and unreadable pictures.
+    features: store.Gallery | None  # The pooled features of all splits, if they were stored.
+
+
+def fit(features: Float[np.ndarray, "n F"], dim: int | None = None) -> Fit:
+    """Returns the head for these pooled features. Its first `dim` columns keep the most of them."""
+    points, (count, width) = unit(features), features.shape
+    shared = unit(points.mean(0, keepdims=True))
+    rest = points - points @ shared.T @ shared
+    matrix, strength = np.eye(width, dtype=np.float32), 0.0
+    k = min(max(_LEAST_NEIGHBORS, int(_NEIGHBOR_SHARE * count)), count // 4)
+    if k and np.abs(rest).max() > 1e-4:  # Else the pictures are too few, or all the same.
+        similarity, neighbors = others(rest, np.arange(count), k)
+        strength = float(np.interp(similarity.mean(), _GROUPED, (0, 1)))
+    if strength:
+        differences = rest - sum(rest[column] for column in neighbors.T) / k
+        covariance = differences.T @ differences / count
+        # Exact copies do not differ at all, and their rounding errors are not to be whitened.
+        floor = max(_FLOOR * float(np.trace(covariance)) / min(count, width), 1e-8)
+        whitening = whitening_matrix(covariance, strength / 2, floor)
+        kept = 1 - strength * (1 - _SHARED_KEPT)
+        kept *= float(np.linalg.norm(rest @ whitening) / np.linalg.norm(rest))
+        kept /= float(np.linalg.norm(shared @ whitening))
+        matrix = whitening - (1 - kept) * shared.T @ (shared @ whitening)
+    if dim and dim < width:
+        outputs = unit(points @ matrix)
+        matrix = matrix @ np.linalg.eigh(outputs.T @ outputs)[1][:, ::-1]
+    return Fit(matrix, strength)
+
+
+def _embedded(
+    features: Float[np.ndarray, "n F"], stats: Weights, params: Weights
+) -> Float[np.ndarray, "n D"]:
+    """Returns what the `Adapter` with these weights gives, with no copy of a large input."""
+    matrix = stats["whitening"] @ params["kernel"]
+    result = np.empty((len(features), matrix.shape[1]), np.float32)
+    for start in range(0, len(features), _MOST_FITTED):
+        rows = slice(start, start + _MOST_FITTED)
+        result[rows] = unit((features[rows] - stats["centre"]) @ matrix)
+    return result
+
+
+def adapt(
+    s: Settings, path: epath.Path, dataset: Dataset, split: Split, weights: Sequence[Weights]
+) -> Adapted:
+    """Embeds the pictures once, and fits a head to those of `split` alone."""
+    embedder = Embedder.of(s, devices.replicate(weights), "pooled", whole=True)
+    features = None
+    if s.model.frozen and s.data.fraction == 1 and jax.process_count() == 1:
+        features = store.features(path, dataset, embedder, [x.get("backbone") for x in weights])
+        places = {name: row for row, name in enumerate(features.ids)}
+        rows = devices.take_share(np.array([places.get(name, -1) for name in split.ids]), -1)
+        pooled, valid = features.embeddings[rows], rows >= 0
+    else:
+        pooled, valid = embedder(split)
+    loading.require_most(split, devices.from_all_hosts(valid))
+    drawn = store.sample(len(pooled), _MOST_FITTED // jax.process_count())
+    sample = devices.from_all_hosts(pooled[drawn])[devices.from_all_hosts(valid[drawn])]
+    matrix, strength = fit(sample, s.model.dim)
+    if strength:
+        log.info("Fitted the head to %d images, at %.0f%% strength.", len(sample), 100 * strength)
+    else:
+        log.info("These images form no clear groups, so the head keeps their features as they are.")
+    head = {"centre": np.zeros(len(matrix), np.float32), "whitening": np.float32(matrix)}
+    return Adapted(head, _embedded(pooled, head, weights[0]["head"]), valid, features)
+
+
+def store_gallery(run: Run, features: store.Gallery) -> None:
+    """Stores the gallery of a run whose frozen backbone gave `features`, with no second pass."""
+    embeddings = _embedded(features.embeddings, run.stats["head"], run.params["head"])
+    store.adopt(run, features, embeddings)

@@ -1,47 +1,142 @@
-"""kNN accuracy and time with 2,000 pictures: pixels, trained from nothing, frozen, and adapted.
+"""Pretrained encoders on three sets: frozen, frozen and whitened, and adapted.
 
-Every command has its default settings, which were chosen on other pictures than those scored.
+cache    embeds seeded samples of the sets that are given; the next two stages do so as needed
+quality  kNN, clustering and outliers, on the cached features
+longer   what further training adds to adapting, on the first set that is given
+time     `train --init` against embedding once, on a folder of the first set's sample
 """
 
+import shutil
 import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
 
-import instdisc_jax
-from benchmarks import folders
-from benchmarks.measuring import instdisc, parser
-from instdisc_jax.evaluate import baselines, labelled
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
-COUNT, KS = 2000, (20, 200)
+from benchmarks import features, further
+from benchmarks.measuring import instdisc, parser, seconds
+from instdisc_jax.evaluate import knn, neighbors, whitening
+from instdisc_jax.evaluate.labelled import Examples
+from instdisc_jax.gallery import clustering, outliers
+from instdisc_jax.training import adapting
+
+KS, TEMPERATURE, SEEDS = (20, 200), 0.1, 20
+
+Set = dict[str, np.ndarray]  # As `features.pooled` gives.
+
+
+def _whitened(fitted: np.ndarray, x: np.ndarray) -> np.ndarray:
+    train, test = (Examples(y, np.zeros(len(y), int)) for y in (fitted, x))
+    return whitening.whitened(train, test)[1].values
+
+
+# Each takes the features to fit to, and those to embed.
+HEADS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "frozen": lambda _, x: x,
+    "whitened": _whitened,
+    "adapted": lambda fitted, x: x @ adapting.fit(fitted).matrix,
+}
+
+
+def _columns(data: Set) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(data["labels"], return_inverse=True)[1], data["split"] == "train"
+
+
+def accuracy(points: np.ndarray, data: Set, k: int) -> float:
+    labels, train = _columns(data)
+    similarity, rows = neighbors.nearest(points[train], points[~train], k)
+    vote = knn.vote(similarity, labels[train][rows], TEMPERATURE, labels.max() + 1)
+    return 100 * (vote.ranked[:, 0] == labels[~train]).mean()
+
+
+def scores(points: np.ndarray, data: Set) -> list[str]:
+    """Returns kNN at each k, then the adjusted Rand index of KMeans and of `cluster`."""
+    labels, train = _columns(data)
+    x, count = neighbors.unit(points[train]), labels.max() + 1
+    plain = [KMeans(count, n_init=1, random_state=seed).fit_predict(x) for seed in range(SEEDS)]
+    ours = [clustering.cluster(x, count, seed).assigned for seed in range(SEEDS // 4)]
+    cells = [f"{accuracy(points, data, k):.1f}" for k in KS]
+    for partitions in plain, ours:
+        found = [adjusted_rand_score(labels[train], x) for x in partitions]
+        cells.append(f"{np.mean(found):.3f} ± {np.std(found, ddof=1) / len(found) ** 0.5:.3f}")
+    return cells
+
+
+def outlier_auroc(head: str, data: Set) -> float:
+    """Fits to each class alone, and tells the other classes' test pictures from its own."""
+    (labels, train), x, found = _columns(data), data["features"], []
+    for kind in range(labels.max() + 1):
+        normal = train & (labels == kind)
+        points = HEADS[head](x[normal], x)
+        strangeness = outliers.score(points[~train], against=points[normal]).scores
+        found.append(roc_auc_score(labels[~train] != kind, strangeness))
+    return float(np.mean(found))
+
+
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def quality(sets: dict[str, Set]) -> None:
+    for name, data in sets.items():
+        fitted = data["features"][data["split"] == "train"]
+        for head, embed in HEADS.items():
+            rest = [x for x in sets.values() if x is not data]
+            elsewhere = [accuracy(embed(fitted, x["features"]), x, KS[0]) for x in rest]
+            cells = scores(embed(fitted, data["features"]), data)
+            cells.append(f"{outlier_auroc(head, data):.3f}")
+            row(name, head, *cells, f"{np.mean(elsewhere):.1f}" if rest else "")
+
+
+def time(model: str, found: features.Sample, count: int) -> None:
+    with tempfile.TemporaryDirectory() as root:
+        folder, source = Path(root, "pictures"), features.MODELS[model]
+        folder.mkdir()
+        for number in range(count):
+            (folder / f"{number}.jpg").write_bytes(bytes(found.pictures.read(number)))
+        query = shutil.copy(folder / "0.jpg", root)
+        frozen, adapted = f"{root}/frozen", f"{root}/adapted"
+        commands = {
+            "import": ("import", source, f"--workdir={frozen}"),
+            "embed": ("embed", frozen, folder, "--whole", f"--out={root}/out.npz"),
+            "train --init": ("train", folder, f"--init={source}", f"--workdir={adapted}"),
+            "first search": ("search", adapted, query),
+        }
+        for name, command in commands.items():
+            row(model, name, f"{seconds(lambda x=command: instdisc(*x)):.1f} s")  # type: ignore[misc]
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("source", help=folders.HELP)
-    options.add_argument("--model", default="hf:timm/resnet18.a1_in1k")
+    options.add_argument("stage", choices=("cache", "quality", "longer", "time"))
+    options.add_argument("--clothes", help="the folder of clothing-dataset-small")
+    options.add_argument("--steel", help="NEU-DET's folder IMAGES")
+    options.add_argument("--cifar100", help="a folder with train/CLASS and test/CLASS")
+    options.add_argument("--models", nargs="+", choices=features.MODELS, default=features.MODELS)
+    options.add_argument("--cache", type=Path, default=Path("runs/features"))
+    options.add_argument("--count", type=int, default=600, help="of pictures to time")
     given = options.parse_args()
-    dataset = folders.opened(given.source)
-    splits = [folders.drawn(x, COUNT) for x in (dataset.train, labelled.test_split(dataset))]
-
-    def show(name: str, examples: list[labelled.Examples], seconds: float) -> None:
-        found = baselines.accuracies(examples[0], examples[1], KS, 0.1).values()
-        print(f"| {name} |", *(f"{x:.1f} |" for x in found), f"{seconds:.0f} |", flush=True)
-
-    print("| |", *(f"k = {k} |" for k in KS), "Seconds until the folder is embedded |")
-    show("Raw pixels", [baselines.pixels(split, 32) for split in splits], 0)
-    with tempfile.TemporaryDirectory() as root:
-        folder = folders.write(splits[0], Path(root, "pictures"))
-        for name, *command in (
-            ("Frozen", "import", given.model),
-            ("Adapted", "train", folder, f"--init={given.model}"),
-            ("From nothing", "train", folder),
-        ):
-            run, start = Path(root, str(name)), time.perf_counter()
-            instdisc(*command, f"--workdir={run}")
-            ready, embedder = time.perf_counter(), instdisc_jax.load(run).embedder()
-            examples = [labelled.examples(embedder, splits[0])]
-            seconds = (time.perf_counter() if name == "Frozen" else ready) - start
-            show(str(name), [*examples, labelled.examples(embedder, splits[1])], seconds)
+    sources = {name: getattr(given, name) for name in features.SIZES if getattr(given, name)}
+    if not sources:
+        options.error("give at least one of --clothes, --steel and --cifar100")
+    first = next(iter(sources.items()))
+    given.cache.mkdir(parents=True, exist_ok=True)
+    for model in given.models:
+        if given.stage == "time":
+            time(model, features.sample(*first), given.count)
+            continue
+        sets = {name: features.pooled(given.cache, model, name, x) for name, x in sources.items()}
+        if given.stage != "cache":
+            names = [*(f"kNN, k = {k}" for k in KS), "KMeans", "cluster"]
+            more = ["Outliers", "kNN on the other sets"] if given.stage == "quality" else []
+            row(model, "", *names, *more)
+        if given.stage == "quality":
+            quality(sets)
+        if given.stage == "longer":
+            for name, points in further.variants(given.cache, model, *first):
+                row(first[0], name, *scores(points, sets[first[0]]))
 
 
 if __name__ == "__main__":

@@ -89,11 +89,13 @@ def test_split_folders_by_any_usual_name_and_at_any_depth(root, patterns):
         ("data/Testing/{}", "split folders"),
         ("{}", "folders"),
         ("PetImages/{}", "folders"),
+        ("images", "none"),
     ],
 )
 def test_a_lone_split_or_wrapper_is_no_class(root, pattern, origin):
     write_folders(root, pattern)
-    assert reading(root) == [TRAIN] and open_source(root).label_origin == origin
+    assert reading(root) == [dict.fromkeys(TRAIN) if origin == "none" else TRAIN]
+    assert open_source(root).label_origin == origin
 
 
 @pytest.mark.parametrize(
@@ -256,10 +258,12 @@ def test_an_unclear_tar_sample_gets_its_cause(root, fields, words):
         open_source(root)
 
 
-def test_shards_beside_a_stray_picture_are_not_passed_over(root):
-    write_tars(root, {"jpg": "NAME"})
-    put(root / "preview.png", "")
-    with pytest.raises(InputError, match="both shards, such as train-000.tar, and pictures"):
+@pytest.mark.parametrize(("shards", "previews"), [(("train", "test"), 30), (("a", "b"), 1)])
+def test_shards_beside_previews_are_not_passed_over(root, shards, previews):
+    write_tars(root, {"jpg": "NAME"}, shards)
+    for number in range(previews):
+        put(root / f"{number}.png", "")
+    with pytest.raises(InputError, match=f"both shards, such as {shards[0]}-000.tar, and pic"):
         open_source(root)
 
 

@@ -16,6 +16,7 @@ from prepared import write_tar
 from support import assert_same, flags, small, stored
 
 import instdisc_jax
+from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.gallery import spreadsheet
 
@@ -69,16 +70,24 @@ def write(form, rows, root):
 
 
 @pytest.mark.parametrize("form", ["csv", "npz", "parquet", "hugging face", "tar"])
-def test_each_form_gives_the_folders_embeddings_labels_and_run(
-    cli, rows, form, tmp_path, pictures, trained
-):
+def test_each_form_gives_the_folders_pixels_and_labels_in_its_order(rows, form, tmp_path, pictures):
+    expected, actual = open_source(pictures), open_source(write(form, rows, tmp_path))
+    assert actual.classes == (list("012") if form == "tar" else expected.classes)
+    assert list(actual.splits) == list(expected.splits)
+    for ours, theirs in zip(actual.splits.values(), expected.splits.values(), strict=True):
+        assert ours.labels().tolist() == theirs.labels().tolist()
+        assert ours.ids == theirs.ids or form in ("npz", "hugging face")
+        for row in range(len(theirs)):
+            np.testing.assert_array_equal(*(Photo(x.read(row)).pixels() for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize("form", ["csv", "hugging face"])
+def test_commands_give_the_folders_embeddings_and_run(cli, rows, form, tmp_path, pictures, trained):
     source = write(form, rows, tmp_path)
     cli("embed", trained, pictures, "--out=folder.npz")
     cli("embed", trained, source, "--out=form.npz")
-    expected, actual = np.load("folder.npz"), np.load("form.npz")
-    same = ["embeddings", "labels"] + ["classes"] * (form != "tar")
-    for name in same + ["ids"] * (form not in ("npz", "hugging face")):
-        np.testing.assert_array_equal(actual[name], expected[name])
+    for name in "embeddings", "labels", "classes":
+        np.testing.assert_array_equal(np.load("form.npz")[name], np.load("folder.npz")[name])
     cli("train", source, "--workdir=run", *flags())
     assert_same(stored("run"), stored(trained))
     assert cli("eval", "run", "--json").json["count"] == 31
@@ -201,9 +210,11 @@ def test_odd_names_survive_select_and_then_classify(cli, trained, pictures, tmp_
 
 
 def test_whole_numbers_stay_the_labels_and_one_split_is_the_training_split(rows, tmp_path):
-    (tmp_path / "x.csv").write_text("split,path,label\ntest,a,10.0\ntest,b,2\ntest,c\ntest,d,-1")
+    (tmp_path / "x.csv").write_text(
+        "split,path,label\ntest,a,10.0\ntest,b,2\ntest,c\ntest,d,-1\ntest,e,NA"
+    )
     classes, splits = described("x.csv")
-    assert len(classes) == 11 and splits == {"train": (list("abcd"), [10, 2, -1, -1])}
+    assert len(classes) == 11 and splits == {"train": (list("abcde"), [10, 2, -1, -1, -1])}
 
 
 @pytest.mark.parametrize(
@@ -220,6 +231,7 @@ def test_whole_numbers_stay_the_labels_and_one_split_is_the_training_split(rows,
         ("x.csv", b"path,label\n\n,b", "no path in row 3"),
         ("x.csv", b"path,label\na,b\na,c", "lists a again in row 3"),
         ("x.csv", b"path,label\na,cat\nb,Cat", "labels Cat and cat"),
+        ("x.csv", b"path,label\na,cat\nb,cat.", "labels cat and cat."),
         ("x.csv", b"path,split\na,query", "gives a the split 'query'"),
         ("x.csv", b"path,split\na,val\nb,test", "but no train"),
         ("x.csv", "path,label\na,é".encode("cp1252"), "CSV UTF-8"),

@@ -94,7 +94,7 @@ def _interpret(root: _Folder) -> tuple[dict[str, tuple[str, str]], bool]:
         found = {}  # An album may hold a data set somewhere.
     if not found:
         top = root
-        while (child := top.only_child()) and child.children:
+        while (child := top.only_child()) and (child.children or _is_filler(child.name)):
             top = child
         return {x.path: ("train", "") for x in root.walk()} | _classes("train", top), False
     if len(found) == 1:
@@ -123,11 +123,14 @@ def _unwrapped(folder: _Folder, splits: _SplitFolders) -> _Folder:
     only_children = [x.only_child() for x in splits.values()]
     all_wrapped = all(child and len(child.children) > 1 for child in only_children)
     while child := folder.only_child():
-        filler = names.words(child.name) and not names.qualifiers(child.name)
-        if not (all_wrapped or filler or child.name == folder.name):
+        if not (all_wrapped or _is_filler(child.name) or child.name == folder.name):
             break
         folder, all_wrapped = child, False
     return folder
+
+
+def _is_filler(name: str) -> bool:
+    return bool(names.words(name)) and not names.qualifiers(name)
 
 
 def _find_splits(folder: _Folder, root: _Folder) -> Iterator[tuple[_Folder, _SplitFolders]]:

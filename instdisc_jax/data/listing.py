@@ -12,6 +12,7 @@ from instdisc_jax.data.split import Dataset, LabelOrigin, Numbered, Split
 from instdisc_jax.errors import InputError
 
 _MAX_CLASSES = 10**6  # Larger numbers are taken for names.
+_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")  # Among numbers. Among names, a class.
 
 
 def dataset(
@@ -95,12 +96,13 @@ def _number_labels(source: str, splits: list[set[str]]) -> tuple[list[str], dict
     """Returns the classes and each label's index. Whole numbers keep their value; -1 is none."""
     # A column of whole numbers with gaps is stored as floats.
     whole = {label: label.removesuffix(".0") for split in splits for label in split}
+    whole |= {label: "-1" for label in whole if label.lower() in _MISSING}
     if all(x == "-1" or x.isdecimal() and int(x) < _MAX_CLASSES for x in whole.values()):
         numbers = {label: int(x) for label, x in whole.items()}
         return [str(n) for n in range(max(numbers.values(), default=-1) + 1)], numbers
     classes, numbers = names.match_classes(splits)
     spellings = dict[str, str]()
     for name in classes:  # In a typed list, two spellings within a split are likely a slip.
-        if (other := spellings.setdefault(names.folded(name), name)) != name:
+        if (other := spellings.setdefault(names.folded(name).rstrip("."), name)) != name:
             raise InputError(f"{source} has the labels {other} and {name}; spell them alike.")
     return classes, numbers

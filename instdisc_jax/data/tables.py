@@ -177,7 +177,7 @@ def _spelling_on_disk(folder: str, cell: str, listdir: Callable[[str], dict[str,
 
 
 def _name_key(name: str) -> str:
-    return re.sub("[\udc80-\udcff\ufffd]+", "\ufffd", unicodedata.normalize("NFC", name))
+    return re.sub("[\udc80-\udcff\ufffd]+", "\ufffd", unicodedata.normalize("NFKC", name))
 
 
 def _entries_by_key(folder: str) -> dict[str, str]:

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}  # Folders of thumbnails and deleted files.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # As on Hugging Face.
+_MAX_PREVIEWS = 20
 
 
 @dataclasses.dataclass
@@ -101,18 +102,7 @@ def open_folder(contents: Contents) -> Dataset:
 
     layout = hierarchy.read(ids)
     ambiguity = f"{root} {layout.ambiguity}." if layout.ambiguity else ""
-    if contents.shards:
-        shard = next((x for x in contents.shards if names.split_named(x) == "train"), None)
-        if shard and not layout.has_split_folders:
-            ambiguity = (
-                f"{root} holds both shards, such as {shard}, and pictures, such as {ids[0]}; give "
-                f"a pattern such as '{root}/**/*{Path(shard).suffix}', or the pictures' folder."
-            )
-        else:
-            log.warning(
-                "Reading the pictures, and not %s. For shards, give a pattern.", contents.shards[0]
-            )
-
+    ambiguity = _shards_beside_pictures(contents, layout) or ambiguity
     origin: LabelOrigin = "split folders" if layout.has_split_folders else "folders"
     images = files(root, ids)
     try:
@@ -129,6 +119,22 @@ def open_folder(contents: Contents) -> Dataset:
     }
     ambiguity = ambiguity or dataset.ambiguity
     return dataclasses.replace(dataset, folder=root, unlisted=unlisted, ambiguity=ambiguity)
+
+
+def _shards_beside_pictures(contents: Contents, layout: hierarchy.Hierarchy) -> str:
+    """Returns a message if the shards may be the data set, and the pictures only its previews."""
+    root, shards, pictures = contents.root, contents.shards, contents.pictures
+    if not shards:
+        return ""
+    training = [name for name in shards if names.split_named(name) == "train"]
+    if layout.has_split_folders or not training and len(pictures) > _MAX_PREVIEWS:
+        log.warning("Reading the pictures, and not %s. For shards, give a pattern.", shards[0])
+        return ""
+    shard = (training or shards)[0]
+    return (
+        f"{root} holds both shards, such as {shard}, and pictures, such as {pictures[0]}; give a "
+        f"pattern such as '{root}/**/*{Path(shard).suffix}', or move the shards elsewhere."
+    )
 
 
 def _with_metadata(contents: Contents, layout: hierarchy.Hierarchy) -> Dataset | None:

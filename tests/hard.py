@@ -4,11 +4,12 @@ import random
 
 import numpy as np
 import tifffile
-from imagecodecs import png_encode
+from imagecodecs import cms_profile, cms_transform, png_encode
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from support import scene
 
 PHOTO = Image.fromarray(scene(0, 400, 300))
+WIDE_GAMUT = cms_profile("adobergb")
 COPIES = {
     "a_thumbnail.jpg": (PHOTO.resize((120, 90)), "resized"),
     "barred.png": (ImageOps.expand(PHOTO, (0, 50), "white"), "letterboxed"),
@@ -21,6 +22,13 @@ COPIES = {
     "squashed.jpg": (PHOTO.resize((256, 256)), "squashed"),
     "turned.jpg": (PHOTO.rotate(90, expand=True), "turned"),
 }
+
+
+def in_wide_gamut(image):
+    pixels = cms_transform(
+        np.asarray(image), cms_profile("srgb"), WIDE_GAMUT, colorspace="rgb", outcolorspace="rgb"
+    )
+    return Image.fromarray(pixels)
 
 
 def write_forms(out):
@@ -51,6 +59,12 @@ def write_forms(out):
         ("12_colour", np.uint16(pixels) * 16, {}),
     ]:
         tifffile.imwrite(out / f"{name}.tif", values, **options)
+    wide = in_wide_gamut(PHOTO)
+    for suffix in "png", "webp":
+        wide.save(out / f"wide.{suffix}", icc_profile=WIDE_GAMUT, lossless=True)
+    tifffile.imwrite(out / "wide_deep.tif", np.uint16(wide) * 257, iccprofile=WIDE_GAMUT)
+    wide.putalpha(clear.getchannel("A"))
+    wide.save(out / "wide_alpha.png", icc_profile=WIDE_GAMUT)
     (out / "deep_alpha.png").write_bytes(png_encode(deep))
     (out / "12_colour.png").write_bytes(png_encode(np.uint16(pixels) * 16))
     for suffix in "png", "tif", "pgm":

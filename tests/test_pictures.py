@@ -1,11 +1,13 @@
 """Deep and transparent pictures, and the framing of whole ones."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
 import tifffile
-from hard import PHOTO, write_forms
+from hard import PHOTO, WIDE_GAMUT, in_wide_gamut, write_forms
+from imagecodecs import cms_profile
 from PIL import Image
 from support import flags, scene, write
 
@@ -23,6 +25,36 @@ def test_every_form_decodes_to_the_photo(tmp_path):
         assert error < (2 if path.suffix == ".avif" else 0.7) and not photo.advice, path.name
     with pytest.raises(Unreadable, match="cut short"):
         Photo((tmp_path / "forms/deep_alpha.png").read_bytes()[:9000]).pixels()
+
+
+def jpeg(image, profile=None):
+    image.save(file := io.BytesIO(), "JPEG", quality=98, subsampling=0, icc_profile=profile)
+    return Photo(file.getvalue())
+
+
+def test_a_jpeg_is_converted_from_its_profile_at_any_reduction():
+    for shrink in 1, 4:
+        expected = np.float32(jpeg(PHOTO).pixels(shrink))
+        assert np.abs(jpeg(in_wide_gamut(PHOTO)).pixels(shrink) - expected).mean() > 4
+        assert np.abs(jpeg(in_wide_gamut(PHOTO), WIDE_GAMUT).pixels(shrink) - expected).mean() < 2
+    linear = cms_profile("gray", gamma=1.0)
+    assert np.abs(jpeg(Image.new("L", (8, 8), 55), linear).pixels() - 128.0).max() <= 1
+
+
+def test_inks_are_converted_by_their_profile():
+    ramps, corners = bytes(range(256)), bytes([255, 128, 128, 0, 128, 128]) * 8  # Only K shows.
+    matrix = struct.pack(">9i", *(65536 * np.eye(3, dtype=int)).ravel())
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + matrix + ramps * 4 + corners + ramps * 3
+    header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 2 << 24, b"scnrCMYKLab ", b"acsp")
+    profile = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+    assert jpeg(PHOTO.convert("CMYK"), profile).pixels().min() > 250
+
+
+@pytest.mark.parametrize(
+    "profile", [cms_profile("srgb"), WIDE_GAMUT[:99], cms_profile("gray")], ids=len
+)
+def test_an_srgb_damaged_or_unsuited_profile_changes_nothing(profile):
+    np.testing.assert_array_equal(jpeg(PHOTO, profile).pixels(), jpeg(PHOTO).pixels())
 
 
 @pytest.mark.parametrize("form", ["PNG", "WEBP", "TIFF", "GIF", "array"])

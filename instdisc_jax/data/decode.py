@@ -1,4 +1,4 @@
-"""From an image file's bytes to upright RGB pixels."""
+"""From an image file's bytes to upright sRGB pixels."""
 
 import importlib.util
 import io
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from instdisc_jax.data import deep
+from instdisc_jax.data import deep, profiles
 from instdisc_jax.data.split import Picture, Stored
 
 MAX_PIXELS = 250_000_000
@@ -66,6 +66,11 @@ class Photo:
             raise Unreadable(too_large)
 
     @property
+    def format(self) -> str:
+        """Returns Pillow's name for the format, "deep" above 8 bits a sample, or "" for pixels."""
+        return self._header.format if isinstance(self.stored, bytes) else ""
+
+    @property
     def lossless(self) -> bool:
         """Returns whether its format stores pixels exactly."""
         if not isinstance(self.stored, bytes) or isinstance(self._header, deep.Header):
@@ -83,15 +88,23 @@ class Photo:
         jpeg = self._header.format in ("JPEG", "MPO")
         step = max(n for n in _REDUCED if n == 1 or jpeg and n <= shrink)
         if self._decoded is None or self._decoded[0] > step:
-            flags, content = cv2.IMREAD_COLOR_RGB | _REDUCED[step], np.frombuffer(self.stored, "u1")
             try:
-                picture = cv2.imdecode(content, flags) if jpeg else self._other()
+                self._decoded = step, self._jpeg(self.stored, step) if jpeg else self._other()
             except Exception as error:
                 raise Unreadable("it is damaged or cut short") from error
-            if picture is None:
-                raise Unreadable("it is damaged or cut short")
-            self._decoded = step, picture
         return self._decoded[1]
+
+    def _jpeg(self, content: bytes, step: int) -> Picture:
+        profile, mode = self._header.info.get("icc_profile"), self._header.mode
+        transform = profiles.to_srgb(profile, mode)
+        if transform and mode == "CMYK":  # OpenCV would not give the inks.
+            return self._other()
+        picture = cv2.imdecode(np.frombuffer(content, "u1"), cv2.IMREAD_COLOR_RGB | _REDUCED[step])
+        if picture is None:
+            raise ValueError("OpenCV cannot decode it")
+        if transform:
+            return np.asarray(transform.apply(Image.fromarray(picture).convert(mode)))
+        return picture
 
     def _other(self) -> Picture:
         image = self._header
@@ -101,7 +114,8 @@ class Photo:
             white = 1 if image.mode == "F" else 65535
             samples = deep.Samples(np.asarray(image)[..., None], "L", white)
             image, self.advice = deep.to_8_bits(samples, self._white_level)
-        return opaque(ImageOps.exif_transpose(image))
+        profile = self._header.info.get("icc_profile")
+        return opaque(profiles.converted(ImageOps.exif_transpose(image), profile))
 
 
 def opaque(image: Image.Image) -> Picture:

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -26,6 +26,7 @@ class Samples(NamedTuple):
 class Header(NamedTuple):
     size: tuple[int, int]
     decode: Callable[[], Samples]
+    info: dict[str, Any]  # As in Pillow's header: the colour profile is "icc_profile".
     format: str = "deep"
 
 
@@ -34,10 +35,13 @@ def header(content: bytes) -> Header | None:
     if content.startswith(_TIFF):
         page = tifffile.TiffFile(io.BytesIO(content)).pages.first
         if np.max(page.bitspersample) > 8:
-            return Header((page.imagewidth, page.imagelength), lambda: _tiff(page))
+            size = page.imagewidth, page.imagelength
+            return Header(size, lambda: _tiff(page), {"icc_profile": page.iccprofile})
     elif content.startswith(b"\x89PNG") and content[24] == 16:
         image = Image.open(io.BytesIO(content))
-        return Header(image.size, lambda: _png(content, image))
+        return Header(
+            image.size, lambda: _png(content, image), {"icc_profile": image.info.get("icc_profile")}
+        )
     return None
 
 

@@ -14,6 +14,7 @@ from instdisc_jax.data.sources import open_source
 KINDS = tuple(
     "resized recompressed cropped brightened mirrored turned letterboxed squashed".split()
 )
+EDITS = ("grey", "watermarked", "altered")
 _TINTS = ("navy", "darkred", "darkgreen", "black")
 
 
@@ -27,7 +28,7 @@ def _text(rng: np.random.Generator, size: tuple[int, int], box: tuple[int, ...])
 
 
 def _screenshot(rng: np.random.Generator) -> Image.Image:
-    """Of two programs, with from three lines of their own to a screenful."""
+    """Returns a window of one of two programs, with from three lines of text to a screenful."""
     screen = _text(rng, (1280, 720), (40, 120, 860, int(rng.integers(190, 680))))
     draw, bar = ImageDraw.Draw(screen), str(rng.choice(_TINTS[:2]))
     draw.rectangle((0, 0, 1280, 80), bar)
@@ -38,7 +39,7 @@ def _screenshot(rng: np.random.Generator) -> Image.Image:
 
 
 def originals(photos: list[str], half: int) -> Iterator[tuple[str, Image.Image]]:
-    """The two halves have no picture in common."""
+    """Yields each picture with its sort. The two halves have no picture in common."""
     rng = np.random.default_rng(half)
     for dataset in map(open_source, photos):
         for name in rng.permutation(np.array(dataset.train.ids[half::2]))[:160]:
@@ -50,6 +51,25 @@ def originals(photos: list[str], half: int) -> Iterator[tuple[str, Image.Image]]
         shape = Image.fromarray(garment).resize((240, 240), Image.Resampling.BICUBIC)
         for tint in rng.permutation(_TINTS)[: 1 + (number % 4 == 0)]:  # Some come in two colours.
             yield "product", ImageOps.expand(ImageOps.colorize(shape, "white", tint), 30, "white")
+
+
+def _watermarked(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Returns the picture under a line in its corner, a word across it, or rows of words."""
+    (width, height), mask = image.size, Image.new("L", image.size)
+    draw, opacity, side = ImageDraw.Draw(mask), int(rng.integers(80, 200)), min(image.size)
+    match rng.integers(3):
+        case 0:
+            draw.text(
+                (0.97 * width, 0.97 * height), "Studio 24", 255, anchor="rd", font_size=side / 12
+            )
+        case 1:
+            draw.text((width / 2, height / 2), "PROOF", opacity, anchor="mm", font_size=side / 4)
+        case _:
+            for y in range(0, height, side // 4):
+                draw.text((-y / 4, y), "stock photo    " * 9, opacity, font_size=side / 12)
+            mask = mask.rotate(25)
+    ink = "white" if np.mean(image) < 170 else "black"
+    return Image.composite(Image.new("RGB", image.size, ink), image, mask)
 
 
 def _copy(image: Image.Image, kind: str, rng: np.random.Generator) -> Image.Image:
@@ -72,15 +92,25 @@ def _copy(image: Image.Image, kind: str, rng: np.random.Generator) -> Image.Imag
             return ImageOps.pad(image, size, color=str(rng.choice(["black", "white"])))
         case "squashed":
             return image.resize((round(width * rng.uniform(0.55, 0.8)), height))
+        case "grey":
+            return image.convert("L")
+        case "watermarked":
+            return _watermarked(image, rng)
+        case "altered":  # A speck, as large as a letter, in other colours.
+            side, altered = max(max(image.size) // 80, 2), image.copy()
+            left, top = (int(rng.integers(x - side)) for x in image.size)
+            speck = image.crop((left, top, left + side, top + side))
+            altered.paste(speck.point(lambda level: (level + 128) % 256), (left, top))
+            return altered
     return image
 
 
-def plant(photos: list[str], folder: Path, half: int) -> None:
-    """Files are named NUMBER-SORT-KIND. Eight pictures in nine get one copy."""
+def plant(photos: list[str], folder: Path, half: int, kinds: tuple[str, ...] = KINDS) -> None:
+    """Writes files named NUMBER-SORT-KIND. The pictures take turns at the kinds, and at none."""
     folder.mkdir()
     rng = np.random.default_rng(half)
     for number, (sort, image) in enumerate(originals(photos, half)):
         image.save(folder / f"{number}-{sort}-original.png", compress_level=1)
-        for kind in KINDS[number % 9 :][:1]:
+        for kind in kinds[number % (len(kinds) + 1) :][:1]:
             quality = int(rng.integers(40, 70)) if kind == "recompressed" else 90
             _copy(image, kind, rng).save(folder / f"{number}-{sort}-{kind}.jpg", quality=quality)

@@ -35,10 +35,10 @@ def by_sketches(a: UInt8[np.ndarray, "S S"], b: UInt8[np.ndarray, "S S"]) -> War
     warp = np.array([[width, 0, left], [0, height, top], [0, 0, 1]], "f4")
     warp = refined(both[0], both[1], warp if cut else np.linalg.inv(warp))
     laid, inside = warped(both[1], warp)
-    return warp if is_crop(warp) and _cosine(both[0][inside], laid[inside]) > _TEXTURE else None
+    return warp if is_crop(warp) and cosine(both[0][inside], laid[inside]) > _TEXTURE else None
 
 
-def _cosine(a: Float[np.ndarray, "n"], b: Float[np.ndarray, "n"]) -> float:
+def cosine(a: Float[np.ndarray, "n"], b: Float[np.ndarray, "n"]) -> float:
     return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-6))
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 
 from instdisc_jax.data import crops
 from instdisc_jax.data.split import Picture
-from instdisc_jax.duplicates import align, propose
+from instdisc_jax.duplicates import align, edits, propose
 from instdisc_jax.duplicates.align import IDENTITY, Planes, Warp
 from instdisc_jax.gallery import sketches
 from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
@@ -22,6 +22,10 @@ from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
 LONG_SIDE = 640  # The most at which pictures are compared, after a quick look at
 _GLANCE = 96  # this size, at which fine print flickers and so counts for less.
 _ALIGNING = 288  # The most at which they are slid into place.
+THRESHOLD = 0.9
+IDENTICAL = "identical"
+UNEDITED = ("saved again", "resized", "squashed")  # Kinds that change only the size or the file.
+_MARKABLE = 0.4  # The correlation of two sketches from which to look for a watermark.
 TRIMMED = "trimmed"  # At one pair of sides.
 _PATCH = 9, 9
 _NOISE = 1000  # In squared levels: what a patch with no detail is measured against.
@@ -48,22 +52,57 @@ def turned(x: np.ndarray, turn: int) -> np.ndarray:
 
 def kind_of_copy(first: Candidate, second: Candidate, threshold: float) -> str:
     """Returns what was done to the first to make the second, or "" if that is no copy."""
-    if first.notes["digest"] == second.notes["digest"]:
-        return "identical"
     a, b = first.notes["sketches"], second.notes["sketches"]
     scores = (
         propose.correlations_by_turn(propose.spectra(a)[:, None], propose.spectra(b)) + _SIMPLER
     )
     *parts, turn = (int(x) for x in np.unravel_index(scores.argmax(), scores.shape))
     sides = first, second
+    unturned = scores[WHOLE, WHOLE, 0]
+    if unturned >= propose.ALIKE and (kind := _grey(sides, threshold)):
+        return kind
     if scores.max() >= propose.ALIKE and (
         kind := _confirmed(sides, parts, turn, IDENTITY, threshold)
     ):
+        return kind
+    if unturned >= _MARKABLE and threshold <= THRESHOLD and (kind := _marked(sides)):
         return kind
     if scores[WHOLE, WHOLE].max() > propose.ALIGNED:  # A crop would have moved the detail.
         return ""
     warp = align.by_sketches(a[WHOLE], b[WHOLE])
     return "" if warp is None else _confirmed(sides, [WHOLE, WHOLE], 0, warp, threshold)
+
+
+def _at_one_size(first: Picture, second: Picture, long_side: int) -> list[Picture]:
+    """Returns both at the smaller width and height, and at most `long_side`."""
+    shared = np.minimum(first.shape[1::-1], second.shape[1::-1])
+    size = np.maximum(shared * min(long_side, shared.max()) // shared.max(), 1).tolist()
+    return [crops.smooth(x, *size) for x in (first, second)]
+
+
+def _marked(sides: tuple[Candidate, Candidate]) -> str:
+    """Returns the kind if one picture is the other under a mark, and else ""."""
+    if min(side.notes["size"].max() for side in sides) < edits.MIN_MARKED_SIDE:
+        return ""
+    textures = propose.texture(np.stack([side.notes["sketches"][WHOLE] for side in sides]))
+    if align.cosine(*textures.reshape(2, -1)) < _MARKABLE:
+        return ""
+    first, second = (side.pixels() for side in sides)
+    return edits.marked_version(*_at_one_size(first, second, LONG_SIDE))
+
+
+def _grey(sides: tuple[Candidate, Candidate], threshold: float) -> str:
+    """Returns the kind if one picture is the other in grey, and else ""."""
+    first, second = (side.pixels() for side in sides)
+    if edits.is_grey(first) == edits.is_grey(second):
+        return ""
+    kind = edits.GREY if edits.is_grey(second) else edits.COLOURED
+    pair = (first, second) if kind == edits.GREY else (second, first)
+    coloured, plain = _at_one_size(*pair, LONG_SIDE)
+    if (converted := edits.grey_version(coloured, plain)) is None:
+        return ""
+    a, b = converted.astype("f4"), plain[..., :1].astype("f4")
+    return kind if _likeness(a, b, np.ones(a.shape[:2], bool), 1)[0] >= threshold else ""
 
 
 def _part(side: Candidate, part: int) -> tuple[Picture, Float[np.ndarray, "2"]]:
@@ -82,10 +121,7 @@ def _confirmed(
     shared = np.minimum(first.shape[1::-1], second.shape[1::-1])
     slack = _LOSSLESS if all(x.notes["lossless"] for x in sides) else 1
 
-    @functools.cache
-    def at(side: int) -> list[Picture]:
-        size = np.maximum(shared * min(side, shared.max()) // shared.max(), 1).tolist()
-        return [crops.smooth(x, *size) for x in (first, second)]
+    at = functools.cache(functools.partial(_at_one_size, first, second))
 
     def check(side: int, slack: float) -> tuple[bool, float]:
         a, b = (x.astype("f4") for x in np.broadcast_arrays(*at(side)))

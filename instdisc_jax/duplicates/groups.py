@@ -1,48 +1,52 @@
-"""Groups of copies, each of a picture to keep and others that were all confirmed against it."""
+"""Groups of look-alikes: a picture to keep, then others that each match it, with their actions."""
 
-import functools
+import collections
+import contextlib
 import logging
 import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
-from instdisc_jax.data.workers import cores
-from instdisc_jax.duplicates import compare
-from instdisc_jax.duplicates.propose import Proposer
+from instdisc_jax.duplicates import compare, decide
+from instdisc_jax.duplicates.matcher import Matcher, connected_components, in_threads
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery.store import Gallery
 
 log = logging.getLogger(__name__)
 
-THRESHOLD = 0.9
+THRESHOLD = compare.THRESHOLD
 COLUMNS = ("group", "action", "id", "kind", "width", "height", "bytes", "path", "reason")
+KEEP, REMOVE, REVIEW = "keep", "remove", "review"
 LINK = "the same file"
-_OPEN = 256  # Pictures kept decoded.
-_BATCH = 1024  # Pairs handed to the threads at a time.
+_CONSIDERED, _TRIED = 200, 3  # Of a group's other members, as the source of one under review.
+
+FileKey = tuple[int, int] | str
+Files = dict[int, decide.File]  # By the matcher's numbers. Empty if the pictures are gone.
 
 
 class Member(NamedTuple):
     gallery: Gallery
     row: int
     kind: str = ""  # Of copy; none for the first of a group.
-    action: str = "keep"  # Or "remove" or "review".
+    action: str = KEEP
     reason: str = ""  # For the action, in words; none for the first of a group.
 
     @property
     def id(self) -> str:
         return self.gallery.ids[self.row]
 
+    @property
+    def path(self) -> str:
+        return self.gallery.path(self.row)
+
 
 Group = list[Member]
 
 
 def checked(threshold: float | None) -> float:
+    """Returns the threshold, or the default for None."""
     if threshold is not None and not 0 < threshold <= 1:
         raise InputError(f"--threshold={threshold} must be above 0 and at most 1.")
     return threshold or THRESHOLD
@@ -52,142 +56,193 @@ def table(groups: list[Group]) -> list[dict[str, Any]]:
     """Returns a dict of `COLUMNS` for each picture, group by group."""
     rows = []
     for number, group in enumerate(groups, 1):
-        for member in group:
-            notes, path = member.gallery.notes[member.row], member.gallery.path(member.row)
+        for x in group:
+            notes = x.gallery.notes[x.row]
             facts = *notes["size"].tolist(), int(notes["bytes"])
-            values = number, member.action, member.id, member.kind, *facts, path, member.reason
+            values = number, x.action, x.id, x.kind, *facts, x.path, x.reason
             rows.append(dict(zip(COLUMNS, values, strict=True)))
     return rows
-
-
-def _copy(member: Member, kind: str) -> Member:
-    if kind == "identical":
-        return member._replace(kind=kind, action="remove", reason="it has the same bytes")
-    return member._replace(kind=kind, action="review", reason="its bytes differ")
-
-
-class _Judge:
-    """Compares the pictures of one gallery or two, numbered through. It remembers its verdicts."""
-
-    def __init__(self, members: list[Member], threshold: float):
-        self.members, self._threshold = members, threshold
-        self.notes = np.array([x.gallery.notes[x.row] for x in members])
-        self.kinds: dict[tuple[int, int], str] = {}
-        self.merit = functools.cache(self._merit)
-        self._pixels = functools.lru_cache(_OPEN)(
-            lambda n: members[n].gallery.picture(members[n].row, compare.LONG_SIDE)
-        )
-
-    def _kind(self, pair: tuple[int, int]) -> str:
-        first, second = (
-            compare.Candidate(self.notes[n], functools.partial(self._pixels, n)) for n in pair
-        )
-        try:
-            return compare.kind_of_copy(first, second, self._threshold)
-        except OSError:  # One has just gone, so the other is all that there is.
-            return ""
-
-    def copies(self, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-        pairs = sorted(pairs)
-        new = [pair for pair in pairs if pair not in self.kinds]
-        bar = tqdm(desc="Comparing", total=len(new), delay=2, leave=False, disable=None)
-        with ThreadPoolExecutor(cores()) as pool, bar:
-            for start in range(0, len(new), _BATCH):
-                some = new[start : start + _BATCH]
-                self.kinds.update(zip(some, pool.map(self._kind, some), strict=True))
-                bar.update(len(some))
-        return [pair for pair in pairs if self.kinds[pair]]
-
-    def _merit(self, n: int) -> tuple[int, bool, int, int]:
-        """Most pixels, then least loss; of equals, the shortest name, which is rarely the copy."""
-        notes = self.notes[n]
-        pixels = int(notes["size"].prod(dtype=np.int64))
-        return pixels, bool(notes["lossless"]), int(notes["bytes"]), -len(self.members[n].id)
-
-    def is_framed(self, n: int, other: int) -> bool:
-        """Its extra pixels are only bars."""
-        box = self.notes["box"][[n, other]]
-        shares = (box[:, 2:] - box[:, :2]).prod(1)
-        content = shares * [self.merit(x)[0] for x in (n, other)]
-        barred = compare.TRIMMED in self.kinds[n, other] and shares[0] < 0.95 * shares[1]
-        return barred and content[0] < 1.1 * content[1]
-
-
-def _heaps(judge: _Judge) -> list[list[int]]:
-    """Pictures joined by any chain of copies. Once joined, one of them searches for them all."""
-    count, embeddings = len(judge.members), [x.gallery.embeddings[x.row] for x in judge.members]
-    joined, propose = DisjointSet(range(count)), Proposer(np.array(embeddings), judge.notes)
-    _, firsts, twins = np.unique(judge.notes["digest"], return_index=True, return_inverse=True)
-    pairs, asking = list(enumerate(firsts[twins].tolist())), np.arange(count)
-    while len(asking):
-        for pair in pairs:
-            joined.merge(*pair)
-        best = {joined[min(x)]: max(sorted(x), key=judge.merit) for x in joined.subsets()}
-        leaders = [best[joined[n]] for n in asking.tolist()]
-        wanted, among = (np.isin(np.arange(count), x) for x in (leaders, list(best.values())))
-        proposed = propose(wanted, among)
-        pairs = judge.copies(
-            (a, b) if judge.merit(a) >= judge.merit(b) else (b, a) for a, b in proposed
-        )
-        asking = np.unique(pairs)
-    return [sorted(x) for x in joined.subsets() if len(x) > 1]
-
-
-def _groups(judge: _Judge, heaps: list[list[int]], keepable: int) -> list[Group]:
-    """Each heap's best takes its own copies, and the rest form a heap again.
-
-    With `keepable`, only the pictures numbered below it are kept, and only the others are copies.
-    """
-    found = []
-    heaps = [sorted(heap, key=judge.merit, reverse=True) for heap in heaps]
-    heaps = [sorted(heap, key=lambda n: n >= keepable) for heap in heaps]
-    tried = set[int]()
-    while heaps := [x for x in heaps if len(x) > 1 and (not keepable or x[0] < keepable)]:
-        judge.copies((heap[0], n) for heap in heaps for n in heap[1:] if n >= keepable)
-        for heap in heaps:
-            first = heap.pop(0)
-            own = [n for n in heap if judge.kinds.get((first, n))]
-            if not keepable and first not in tried and any(judge.is_framed(first, n) for n in own):
-                tried.add(first)
-                heap.append(first)
-            elif own:
-                copies = (_copy(judge.members[n], judge.kinds[first, n]) for n in own)
-                found.append([judge.members[first], *copies])
-                heap[:] = [n for n in heap if not judge.kinds.get((first, n))]
-    return sorted(found, key=lambda group: (-len(group), group[0].id))
-
-
-def _file(member: Member) -> tuple[int, int] | str:
-    """What all links to one file share."""
-    path = member.gallery.path(member.row)
-    status = os.stat(path) if os.path.exists(path) else None
-    return (status.st_dev, status.st_ino) if status and status.st_ino else path or member.id
-
-
-def _files(gallery: Gallery) -> dict[tuple[int, int] | str, Member]:
-    """Each file once, by its own name rather than a link's."""
-    members = [Member(gallery, row) for row in range(len(gallery.ids))]
-    ordered = sorted(members, key=lambda x: os.path.islink(gallery.path(x.row)))
-    return {_file(member): member for member in reversed(ordered)}
 
 
 def groups(
     gallery: Gallery, threshold: float = THRESHOLD, against: Gallery | None = None
 ) -> list[Group]:
-    """Largest first. With `against`, a picture of the gallery and then its copies in that."""
-    if gallery.pictures is None:
-        log.warning("Without the pictures, only small grey sketches are compared: look first.")
-    own, other, linked = _files(gallery), _files(against) if against else {}, []
+    """Returns the groups, largest first.
+
+    With `against`, each is a picture of the gallery and then its copies in that.
+    """
+    own, other = _names_by_file(gallery), {} if against is None else _names_by_file(against)
+    linked = []
     for key in own.keys() & other.keys():
-        paths = {os.path.abspath(x.gallery.path(x.row)) for x in (own[key], other[key])}
-        if isinstance(key, tuple) and len(paths) == 1:  # One set lies inside the other.
-            del own[key]
-        elif isinstance(key, tuple):
-            linked.append([own[key], other.pop(key)._replace(kind=LINK)])
+        if isinstance(key, str):
+            continue
+        if os.path.abspath(own[key][0].path) == os.path.abspath(other[key][0].path):
+            other[key] += own.pop(key)  # One set lies inside the other.
+        else:
+            own[key] += (names := other.pop(key))
+            reason = "both names lead to one file"
+            linked.append([own[key][0], names[0]._replace(kind=LINK, reason=reason)])
     if not own:
         raise InputError("--against holds every picture of the gallery; give a different set.")
-    members = [x for files in (own, other) for x in sorted(files.values(), key=lambda x: x.row)]
-    judge = _Judge(members, threshold)
-    with threadpool_limits(1, "blas"):  # Its threads would spin between small products.
-        found = _groups(judge, _heaps(judge), len(own) if against else 0)
-    return found + sorted(linked, key=lambda group: group[0].id)
+
+    aliases = [*own.values(), *other.values()]
+    matcher = Matcher([names[0][:2] for names in aliases], threshold)
+    with threadpool_limits(1, "blas"), contextlib.ExitStack() as stack:  # BLAS threads would spin.
+        stack.callback(decide.release_memory)
+        components, files = connected_components(matcher), {}
+        if gallery.pictures is None:
+            log.warning("Without the pictures, only sketches are compared: all are for review.")
+        else:
+            files = _read(aliases, [n for x in components for n in x], with_splits=against is None)
+            priority = {n: decide.keep_priority(file) for n, file in files.items()}
+            components = [
+                sorted(sorted(priority.keys() & x), key=priority.__getitem__, reverse=True)
+                for x in components
+            ]
+        if against is None:
+            found = _split_by_original(matcher, files, components)
+        else:
+            found = _split_by_gallery(matcher, components, len(own))
+        decided = _with_actions(matcher, files, found, among_copies=against is None)
+    decided.sort(key=lambda group: (-len(group), group[0].id))
+    return decided + sorted(linked, key=lambda group: group[0].id)
+
+
+def _names_by_file(gallery: Gallery) -> dict[FileKey, list[Member]]:
+    """Returns all the names of each file, with its real one first."""
+    found: dict[FileKey, list[Member]] = collections.defaultdict(list)
+    for row in range(len(gallery.ids)):
+        member = Member(gallery, row)
+        key: FileKey = member.path or member.id
+        with contextlib.suppress(OSError):
+            if (status := os.stat(member.path)).st_ino:
+                key = status.st_dev, status.st_ino
+        found[key].append(member)
+    for names in found.values():
+        if len(names) > 1:
+            names.sort(key=lambda x: len(decide.symlinks(x.path)))
+    return found
+
+
+def _read(aliases: list[list[Member]], numbers: list[int], with_splits: bool) -> Files:
+    """Returns those of these pictures that can still be read."""
+    splits, dataset = {}, aliases[0][0].gallery.dataset
+    if with_splits and dataset:
+        wanted = {aliases[n][0].id for n in numbers}
+        splits = {
+            x: name for name, split in dataset.splits.items() for x in split.ids if x in wanted
+        }
+
+    def read(n: int) -> decide.File | None:
+        member, *others = aliases[n]
+        pictures, dataset, path = member.gallery.pictures, member.gallery.dataset, member.path
+        assert pictures and dataset
+        links = (x.id for x in others if decide.leads_to(x.path, path))
+        try:
+            number = pictures.label(member.row)
+            label = dataset.classes[number] if number >= 0 else ""
+            split = splits.get(member.id, "")
+            return decide.File(pictures, member.row, path, label, split, next(links, ""))
+        except OSError:
+            return None
+
+    files = in_threads(read, numbers, decide.THREADS, "Reading")
+    return {n: file for n, file in zip(numbers, files, strict=True) if file}
+
+
+def _split_by_original(
+    matcher: Matcher, files: Files, components: list[list[int]]
+) -> list[list[int]]:
+    """Returns groups: a component's original takes its matches, and the rest are split again."""
+
+    def is_original(pair: tuple[int, int]) -> bool:
+        first, n = pair
+        if files and not decide.may_be_original(files[n], files[first]):
+            return False
+        if matcher.has_added_bars(first, n):
+            return True
+        with contextlib.suppress(OSError):
+            return bool(files) and decide.is_original(files[n], files[first], matcher.kind(*pair))
+        return False
+
+    found, displaced = [], set[int]()
+    while components := [x for x in components if len(x) > 1]:
+        pairs = set(matcher.matches((x[0], n) for x in components for n in x[1:]))
+        asked = sorted(pair for pair in pairs if pair[1] not in displaced)
+        answers = in_threads(is_original, asked, decide.THREADS, "Finding originals")
+        originals = {pair for pair, answer in zip(asked, answers, strict=True) if answer}
+        for component in components:
+            first, *rest = component
+            if better := [n for n in rest if (first, n) in originals]:
+                displaced.add(first)
+                component.sort(key=lambda n: n != better[0])
+                continue
+            if copies := [n for n in rest if (first, n) in pairs]:
+                found.append([first, *copies])
+            component[:] = [n for n in rest if (first, n) not in pairs]
+    return found
+
+
+def _split_by_gallery(matcher: Matcher, components: list[list[int]], own: int) -> list[list[int]]:
+    """Returns groups of a picture numbered below `own`, and its matches among the others."""
+    found = []
+    sides = [([n for n in x if n < own], [n for n in x if n >= own]) for x in components]
+    while sides := [(ours, theirs) for ours, theirs in sides if ours and theirs]:
+        pairs = set(matcher.matches((ours[0], n) for ours, theirs in sides for n in theirs))
+        for ours, theirs in sides:
+            first = ours.pop(0)
+            if copies := [n for n in theirs if (first, n) in pairs]:
+                found.append([first, *copies])
+            theirs[:] = [n for n in theirs if (first, n) not in pairs]
+    return found
+
+
+def _with_actions(
+    matcher: Matcher, files: Files, found: list[list[int]], among_copies: bool
+) -> list[Group]:
+    """Returns the groups' members, each with its action and the reason."""
+    members = {n: Member(*matcher.rows[n]) for group in found for n in group}
+
+    def loss(kept: int, n: int) -> str:
+        if not files:
+            return "the pictures are gone, so it cannot be checked"
+        try:
+            return decide.loss(files[n], files[kept], matcher.kind(kept, n))
+        except OSError:
+            return "it or the kept one cannot be read now"
+
+    def removed(kept: int, n: int) -> Member:
+        same = files[n].contents.digest == files[kept].contents.digest
+        reason = f"{members[kept].id} has {'the same bytes' if same else 'all that it holds'}"
+        return members[n]._replace(action=REMOVE, reason=reason)
+
+    def against_first(pair: tuple[int, int]) -> None:
+        n, reason = pair[1], loss(*pair)
+        members[n] = members[n]._replace(kind=matcher.kind(*pair), action=REVIEW, reason=reason)
+        if not reason:
+            members[n] = removed(*pair)
+
+    def against_each_other(group: list[int]) -> None:
+        """Removes the copies of a member under review, which must then be kept."""
+        staying: list[int] = []
+        for n in (n for n in group if members[n].action == REVIEW):
+            likely = _likely_sources(matcher, files, n, staying[:_CONSIDERED])
+            kept = next((x for x in likely if matcher.kind(x, n) and not loss(x, n)), None)
+            if kept is None:
+                staying.append(n)
+            else:
+                members[n], members[kept] = removed(kept, n), members[kept]._replace(action=KEEP)
+
+    pairs = [(group[0], n) for group in found for n in group[1:]]
+    in_threads(against_first, pairs, decide.THREADS, "Checking at full size")
+    if among_copies and files:
+        in_threads(against_each_other, found, decide.THREADS, "Checking the rest")
+    return [[members[n] for n in group] for group in found]
+
+
+def _likely_sources(matcher: Matcher, files: Files, n: int, others: list[int]) -> list[int]:
+    """Returns a few of the others that may hold all of picture `n`, the nearest first."""
+    file, sketches = files[n], matcher.notes["sketches"]
+    likely = [x for x in others if decide.may_hold(files[x], file)]
+    distances = np.abs(sketches[likely] - sketches[n].astype("i2")).sum((1, 2, 3))
+    return [likely[x] for x in np.argsort(distances, kind="stable")[:_TRIED]]

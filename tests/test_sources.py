@@ -108,6 +108,7 @@ def test_arrays_from_python_train_as_the_folder(cli, rows, trained):
     [
         (np.zeros((4, 8, 8, 3)), "not float64"),
         ([], "holds no pictures"),
+        ({"images": np.zeros((2, 8, 8), np.uint8), "splits": ["val", "test"]}, "but no train"),
         ({"x": []}, "has x; give images"),
         ({"images": np.zeros((4, 8, 8), np.uint8), "labels": [1]}, "4 images, but labels of shape"),
     ],

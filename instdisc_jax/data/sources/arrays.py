@@ -55,7 +55,10 @@ def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
         if not isinstance(image, str | os.PathLike):
             stored(image)
     split = Split(Numbered("image ", len(images)), read, stamp=lambda _: stamp)
-    return listing.dataset(source, split, given.get("labels"), given.get("splits"))
+    dataset = listing.dataset(source, split, given.get("labels"), given.get("splits"))
+    if dataset.ambiguity:  # Arrays from Python do not pass through `open_source`.
+        raise InputError(dataset.ambiguity)
+    return dataset
 
 
 def open_npz(path: Path) -> Dataset:

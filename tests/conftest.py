@@ -6,6 +6,7 @@ import tempfile
 from importlib.metadata import version
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["INSTDISC_CPU_BFLOAT16"] = "0"  # Tolerances are float32's; some tests turn it on.
 os.environ["JAX_NUM_CPU_DEVICES"] = os.environ.get("TEST_DEVICES", "4")
 # One new cache for the whole session, child processes included, so each program compiles once.
 OWNS_CACHE = "TEST_CACHE" not in os.environ

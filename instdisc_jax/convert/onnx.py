@@ -132,7 +132,9 @@ def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Val
 def to_model(run: Run, description: str) -> onnx.ModelProto:
     """Returns a model from `images`, RGB from 0 to 1, to `embedding` and `pooled`."""
     size, names = run.settings.data.image_size, ("embedding", "pooled")
-    apply = encoder.build(dataclasses.replace(run.architecture, on_cpu=False), training=False).apply
+    apply = encoder.build(
+        dataclasses.replace(run.architecture, kernels=("xla", "xla")), training=False
+    ).apply
 
     def forward(weights: Any, images: jax.Array) -> list[jax.Array]:
         outputs, _ = apply(*weights, images.transpose(0, 2, 3, 1))

@@ -1,6 +1,9 @@
 """Every choice that depends on the kind of device, made in one table."""
 
+import functools
+import os
 import platform
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +11,8 @@ import jax
 
 class Hardware(NamedTuple):
     is_cpu: bool
+    full_kernels: tuple[str, str]  # Of `models.kernels`, to train and to embed, in float32
+    half_kernels: tuple[str, str]  # and with `model.half_precision`.
     compiler_options: dict[str, Any]
     gathered_numbers: int  # Of the bank's drawn rows, held at a time. A CPU's must fit its cache.
     searched_rows: int  # Scored at a time in a search for neighbours.
@@ -22,9 +27,45 @@ if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and
     _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
 
-CPU = Hardware(True, _CPU_OPTIONS, 0, 2048, 2**20, 5, False)
-ACCELERATOR = Hardware(False, {}, 2**23, 65_536, 2**40, 1, True)
+CPU = Hardware(
+    is_cpu=True,
+    full_kernels=("cpu", "cpu"),
+    half_kernels=("cpu", "cpu"),
+    compiler_options=_CPU_OPTIONS,
+    gathered_numbers=0,
+    searched_rows=2048,
+    embedded_pixels=2**20,
+    fused_muon_iterations=5,
+    loader_processes=False,
+)
+BFLOAT16_CPU = CPU._replace(
+    half_kernels=("cpu_bfloat16", "cpu_bfloat16"),
+    # Only YNNPACK, XLA's default, multiplies in bfloat16.
+    compiler_options={key: x for key, x in _CPU_OPTIONS.items() if "ynn" not in key},
+)
+ACCELERATOR = Hardware(
+    is_cpu=False,
+    full_kernels=("xla", "xla"),
+    half_kernels=("xla_bfloat16", "xla"),
+    compiler_options={},
+    gathered_numbers=2**23,
+    searched_rows=65_536,
+    embedded_pixels=2**40,
+    fused_muon_iterations=1,
+    loader_processes=True,
+)
+
+
+@functools.cache
+def has_bfloat16(description: Path = Path("/proc/cpuinfo")) -> bool:
+    """Returns whether Linux lists bfloat16 instructions for this x86 processor."""
+    flags = description.read_text().split() if description.exists() else []
+    return "avx512_bf16" in flags or "amx_bf16" in flags
 
 
 def current() -> Hardware:
-    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    """Returns this machine's row. INSTDISC_CPU_BFLOAT16=0 or 1 overrides what the CPU has."""
+    if jax.default_backend() != "cpu":
+        return ACCELERATOR
+    wanted = os.environ.get("INSTDISC_CPU_BFLOAT16")
+    return BFLOAT16_CPU if (wanted == "1" if wanted else has_bfloat16()) else CPU

@@ -15,6 +15,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from instdisc_jax.models.products import Product
+
 Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
@@ -26,16 +28,16 @@ _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their
 _POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 1 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 
 
-def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    """`lax.conv` with the same stride and zero padding on both axes."""
+def convolve(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    """Returns `lax.conv` with the same stride and zero padding on both axes."""
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
-        return _winograd(x, kernel)
-    return _by_patches(x, kernel, stride, padding)
+        return _winograd(matmul, x, kernel)
+    return _by_patches(matmul, x, kernel, stride, padding)
 
 
-def _xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+def by_xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     layouts = "NHWC", "HWIO", "NHWC"
     return lax.conv_general_dilated(
         x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layouts
@@ -45,7 +47,7 @@ def _xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
 def _in_chunks(
     function: Callable[..., Any], floats: int, weights: Array, *batches: Maps
 ) -> tuple[Maps, Any]:
-    """`function` gives maps, which are joined, and an array or None, which is summed.
+    """Calls `function` on chunks of the batch. Joins the maps that it gives, and sums the rest.
 
     It works on so many `floats` for each image, and reads all the `weights` for each chunk.
     """
@@ -66,19 +68,18 @@ def _in_chunks(
     return step(count // size, done, count % size) if count % size else done
 
 
-def _outer_sum(a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]) -> Float[Array, "*P A B"]:
-    """XLA transposes the first factor, so that should be the narrower."""
-    if a.shape[-1] > b.shape[-1]:
-        return _outer_sum(b, a).mT
-    batch = tuple(range(a.ndim - 2))
-    return lax.dot_general(a, b, (((a.ndim - 2,), (a.ndim - 2,)), (batch, batch)))
+def _outer_sum(
+    matmul: Product, a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]
+) -> Float[Array, "*P A B"]:
+    """Returns aᵀ b. XLA transposes the first factor, so that is made the narrower."""
+    return matmul(b.mT, a).mT if a.shape[-1] > b.shape[-1] else matmul(a.mT, b)
 
 
 # By patches.
 
 
 def _patches(x: Maps, size: int, stride: int, padding: int) -> Float[Array, "pixels k*k*C"]:
-    """One axis at a time, so that there are 2 k copies to compile and not k²."""
+    """Returns each output pixel's patch. Going axis by axis compiles 2 k copies, not k²."""
     x = jnp.pad(x, ((0, 0), (padding, padding), (padding, padding), (0, 0)))
     for axis in 2, 1:
         reach = x.shape[axis] - size + 1
@@ -105,26 +106,26 @@ def _add_patches(x: Maps, like: Maps, size: int, stride: int, padding: int) -> M
     return x
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _by_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3, 4))
+def _by_patches(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     size, outputs = len(kernel), kernel.shape[3]
-    if 1 < size <= min(x.shape[1:3]):  # Here XLA's forward pass is as quick.
-        return _xla(x, kernel, stride, padding)
+    if matmul is jnp.matmul and 1 < size <= min(x.shape[1:3]):  # Here XLA's own is as quick.
+        return by_xla(x, kernel, stride, padding)
     sides = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
-    y = _patches(x, size, stride, padding) @ kernel.reshape(-1, outputs)
+    y = matmul(_patches(x, size, stride, padding), kernel.reshape(-1, outputs))
     return y.reshape(len(x), *sides, outputs)
 
 
 def _by_patches_backward(
-    stride: int, padding: int, saved: tuple[Maps, Kernel], dy: Maps
+    matmul: Product, stride: int, padding: int, saved: tuple[Maps, Kernel], dy: Maps
 ) -> tuple[Maps, Kernel]:
     x, kernel = saved
     matrix = kernel.reshape(-1, kernel.shape[3])
 
     def backward(x: Maps, dy: Maps) -> tuple[Maps, Float[Array, "k*k*C K"]]:
         rows, window = dy.reshape(-1, dy.shape[3]), (len(kernel), stride, padding)
-        dx = _add_patches((rows @ matrix.T).reshape(*dy.shape[:3], -1), x, *window)
-        return dx, _outer_sum(_patches(x, *window), rows)
+        dx = _add_patches(matmul(rows, matrix.T).reshape(*dy.shape[:3], -1), x, *window)
+        return dx, _outer_sum(matmul, _patches(x, *window), rows)
 
     # The patches of a 1 × 1 kernel are the input itself, and need no chunks.
     floats = dy.shape[1] * dy.shape[2] * len(matrix) if len(kernel) > 1 else 1
@@ -132,7 +133,9 @@ def _by_patches_backward(
     return dx, dw.reshape(kernel.shape)
 
 
-_by_patches.defvjp(lambda x, w, *rest: (_by_patches(x, w, *rest), (x, w)), _by_patches_backward)
+_by_patches.defvjp(
+    lambda f, x, w, *rest: (_by_patches(f, x, w, *rest), (x, w)), _by_patches_backward
+)
 
 
 # By Winograd (Lavin and Gray, 2016). An m × m tile of the output is Aᵀ [(G w Gᵀ) ⊙ (Bᵀ d B)] A,
@@ -146,7 +149,7 @@ def _tile_side(x: Maps) -> int:
 
 @functools.cache
 def _transforms(m: int) -> tuple[Matrix, Matrix, Matrix]:
-    """A, G and Bᵀ, by Toom-Cook: evaluate at the points and at infinity, and interpolate."""
+    """Returns A, G and Bᵀ, by Toom-Cook: evaluate at the points and at infinity, and interpolate."""
 
     def evaluate(terms: int) -> Matrix:
         return np.r_[np.vander(_POINTS[m], terms, increasing=True), np.eye(terms)[-1:]]
@@ -155,14 +158,14 @@ def _transforms(m: int) -> tuple[Matrix, Matrix, Matrix]:
 
 
 def _mix(matrix: Matrix, parts: Sequence[Array] | Array, axis: int = 0) -> Array:
-    """The product with a small, sparse matrix, spelt out so that XLA fuses and vectorises it."""
+    """Multiplies by a small, sparse matrix, spelt out so that XLA fuses and vectorises it."""
     parts = list(parts)
     terms = ([c * x for c, x in zip(row, parts, strict=True) if c] for row in matrix.tolist())
     return jnp.stack([functools.reduce(jnp.add, row) for row in terms], axis)
 
 
 def _spread(matrix: Matrix, x: Maps, m: int) -> Float[Array, "n*n tiles C"]:
-    """M d Mᵀ for each tile d. Tiles are m apart; those wider than that overlap, and are padded."""
+    """Returns M d Mᵀ for each tile d. Tiles are m apart; wider ones overlap, and are padded."""
     size = matrix.shape[1]
     margin = (size - m) // 2
     x = jnp.pad(x, ((0, 0), *((margin, margin + -side % m) for side in x.shape[1:3]), (0, 0)))
@@ -173,7 +176,7 @@ def _spread(matrix: Matrix, x: Maps, m: int) -> Float[Array, "n*n tiles C"]:
 
 
 def _collect(spread: Float[Array, "n*n tiles K"], like: Maps, m: int) -> Maps:
-    """Aᵀ · A for each tile, laid out as maps with the batch and sides of `like`."""
+    """Returns Aᵀ · A for each tile, laid out as maps with the batch and sides of `like`."""
     (count, height, width), a = like.shape[:3], _transforms(m)[0]
     tiles = spread.reshape(len(a), len(a), count, -(-height // m), -(-width // m), -1)
     y = _mix(a.T, _mix(a.T, tiles, axis=3), axis=4)
@@ -186,23 +189,25 @@ def _both_sides(matrix: Matrix, kernel: Float[Array, "k k C K"]) -> Float[Array,
 
 
 def _tile_floats(x: Maps, kernel: Kernel, m: int) -> int:
-    """A quarter of them: the products of tiles are small, and gain from larger chunks."""
+    """Returns a quarter of an image's floats, as small products gain from larger chunks."""
     return x.shape[1] * x.shape[2] * max(kernel.shape[2:]) * (m + 2) ** 2 // m**2 // 4
 
 
-@jax.custom_vjp
-def _winograd(x: Maps, kernel: Kernel) -> Maps:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _winograd(matmul: Product, x: Maps, kernel: Kernel) -> Maps:
     m = _tile_side(x)
     _, g, b = _transforms(m)
     weights = _both_sides(g, kernel)
 
     def forward(x: Maps) -> tuple[Maps, None]:
-        return _collect(_spread(b, x, m) @ weights, x, m), None
+        return _collect(matmul(_spread(b, x, m), weights), x, m), None
 
     return _in_chunks(forward, _tile_floats(x, kernel, m), weights, x)[0]
 
 
-def _winograd_backward(saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kernel]:
+def _winograd_backward(
+    matmul: Product, saved: tuple[Maps, Kernel], dy: Maps
+) -> tuple[Maps, Kernel]:
     """dx is dy convolved with the turned kernel. As ⟨x, dx⟩ = ⟨y, dy⟩, the kernel's gradient is
     that of ⟨x, dx⟩ too; so the one transform of dy serves both.
     """
@@ -214,7 +219,9 @@ def _winograd_backward(saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kern
 
     def backward(dy: Maps, x: Maps) -> tuple[Maps, Float[Array, "n*n C K"]]:
         spread = _spread(b, dy, m)
-        return _collect(spread @ weights.mT, x, m), _outer_sum(_spread(a, x, m), spread)
+        return _collect(matmul(spread, weights.mT), x, m), _outer_sum(
+            matmul, _spread(a, x, m), spread
+        )
 
     dx, dw = _in_chunks(backward, _tile_floats(x, kernel, m), weights, dy, x)
     return dx, _both_sides(turned.T, dw.reshape(len(g), len(g), *dw.shape[1:])).reshape(
@@ -222,4 +229,4 @@ def _winograd_backward(saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kern
     )
 
 
-_winograd.defvjp(lambda x, kernel: (_winograd(x, kernel), (x, kernel)), _winograd_backward)
+_winograd.defvjp(lambda f, x, kernel: (_winograd(f, x, kernel), (x, kernel)), _winograd_backward)

@@ -36,14 +36,13 @@ class Architecture:
     frozen: bool
     dim: int
     init: str
-    half_precision: bool
     batch_norm_axis: str | None
     factory: Callable[[nnx.Rngs], nnx.Module] | None  # Of a backbone from outside the package.
     image_size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
     seed: int
-    on_cpu: bool
+    kernels: tuple[str, str]  # Keys of `KERNELS`: to train, and to embed.
 
 
 class Encoder(NamedTuple):
@@ -55,13 +54,13 @@ class Encoder(NamedTuple):
     width: int  # Of the pooled features.
 
 
-def _backbone(a: Architecture, layers: Layers, rngs: nnx.Rngs) -> Any:
+def _backbone(a: Architecture, layers: Layers) -> Any:
     small = a.stem == "small"
     if a.factory:
-        return a.factory(rngs)
+        return a.factory(nnx.Rngs(a.seed))
     if a.name in VITS:
         patch = a.patch or (4 if small else 16)
-        return VisionTransformer(a.name, a.image_size, patch, a.epsilon, layers.dtype, rngs)
+        return VisionTransformer(layers, a.name, a.image_size, patch, a.epsilon)
     if a.name in SWIFTS:
         return Swift(layers, a.name)
     return ResNet(layers, a.name, small) if a.name in RESNETS else Plain(layers, a.name)
@@ -101,7 +100,7 @@ class Adapter(nnx.Module):
 
 class _Network(nnx.Module):
     def __init__(self, a: Architecture, layers: Layers):
-        self.backbone = _backbone(a, layers, nnx.Rngs(a.seed))
+        self.backbone = _backbone(a, layers)
         self.width = _width(a, self.backbone) if a.factory else self.backbone.width
         self.kind = a.head
         if self.kind == "mlp":
@@ -128,10 +127,9 @@ def _as_stored(flat: dict[tuple[Any, ...], Any]) -> Weights:
 
 
 def build(a: Architecture, *, training: bool) -> Encoder:
-    """In training, BatchNorm uses the batch, and accelerators may compute in bfloat16."""
-    dtype = jnp.bfloat16 if training and a.half_precision and not a.on_cpu else jnp.float32
-    rng = np.random.default_rng(a.seed)
-    network = _Network(a, Layers(rng, a.init == "he", dtype, a.batch_norm_axis, a.on_cpu))
+    """Returns the encoder, with its untrained weights. In training, BatchNorm uses the batch."""
+    rng, kernels = np.random.default_rng(a.seed), a.kernels[0 if training else 1]
+    network = _Network(a, Layers(rng, a.init == "he", kernels, a.batch_norm_axis))
     (network.train if training else network.eval)()
     if a.frozen:
         network.backbone.eval()

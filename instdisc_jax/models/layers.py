@@ -1,9 +1,7 @@
 """Layers with PyTorch's arithmetic, and the factory that gives a network's layers one style."""
 
 import dataclasses
-import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from instdisc_jax.method import axis
-from instdisc_jax.models.convolution import convolve
+from instdisc_jax.models.kernels import KERNELS
 
 BN_MOMENTUM = 0.9
 BN_EPSILON = 1e-5
@@ -47,8 +45,27 @@ class BatchNorm(nnx.Module):
         return (wide * gain + (self.bias[...] - mean * gain)).astype(x.dtype)
 
 
-def _by_products(x: Maps, kernel: Array, strides: Any, padding: Any, **_: Any) -> Maps:
-    return convolve(x, kernel, strides[0], padding[0][0])
+class Conv(nnx.Module):
+    def __init__(self, kernel: np.ndarray, stride: int, padding: int, kernels: str):
+        self.kernel, self.stride, self.padding = nnx.Param(kernel), stride, padding
+        self.kernels = kernels
+
+    def __call__(self, x: Maps, kernel: Array | None = None) -> Maps:
+        kernels, kernel = KERNELS[self.kernels], self.kernel[...] if kernel is None else kernel
+        x, kernel = x.astype(kernels.dtype), kernel.astype(kernels.dtype)
+        return kernels.convolve(x, kernel, self.stride, self.padding)
+
+
+class Linear(nnx.Module):
+    def __init__(self, kernel: np.ndarray, bias: np.ndarray | None, kernels: str):
+        self.kernel, self.kernels = nnx.Param(kernel), kernels
+        self.bias = None if bias is None else nnx.Param(bias)
+
+    def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch K"]:
+        dtype, matmul = KERNELS[self.kernels][:2]
+        y = matmul(x.reshape(-1, x.shape[-1]).astype(dtype), self.kernel[...].astype(dtype))
+        y = y if self.bias is None else y + self.bias[...].astype(dtype)
+        return y.reshape(*x.shape[:-1], -1)
 
 
 @dataclasses.dataclass
@@ -57,45 +74,27 @@ class Layers:
 
     rng: np.random.Generator
     he_init: bool
-    dtype: Any
+    kernels: str  # A key of `KERNELS`.
     batch_norm_axis: axis.Name
-    on_cpu: bool
 
-    def _uniform(self, inputs: int) -> Any:
-        """PyTorch's default initialiser."""
-        bound = inputs**-0.5
-        return lambda _, shape, dtype: (2 * self.rng.random(shape, dtype) - 1) * bound
-
-    def _he_fan_out(self, _: Array, shape: tuple[int, ...], dtype: Any) -> Any:
-        fan_out = shape[0] * shape[1] * shape[3]
-        return self.rng.standard_normal(shape, dtype) * math.sqrt(2 / fan_out)
+    def _uniform(self, inputs: int, *shape: int) -> np.ndarray:
+        """Draws as PyTorch's default initialiser does."""
+        return (2 * self.rng.random(shape, np.float32) - 1) * inputs**-0.5
 
     def conv(
         self, inputs: int, outputs: int, size: int, stride: int = 1, padding: int | None = None
-    ) -> nnx.Conv:
-        return nnx.Conv(
-            inputs,
-            outputs,
-            (size, size),
-            stride,
-            padding=size // 2 if padding is None else padding,  # "SAME" differs at stride 2.
-            use_bias=False,
-            dtype=self.dtype,
-            kernel_init=self._he_fan_out if self.he_init else self._uniform(inputs * size**2),
-            rngs=nnx.Rngs(0),
-            conv_general_dilated=_by_products if self.on_cpu else jax.lax.conv_general_dilated,
-        )
+    ) -> Conv:
+        shape = size, size, inputs, outputs
+        if self.he_init:
+            kernel = self.rng.standard_normal(shape, "f4") * math.sqrt(2 / (size**2 * outputs))
+        else:
+            kernel = self._uniform(inputs * size**2, *shape)
+        # "SAME" would differ from PyTorch's padding at stride 2.
+        return Conv(kernel, stride, size // 2 if padding is None else padding, self.kernels)
 
-    def linear(self, inputs: int, outputs: int, bias: bool = True) -> nnx.Linear:
-        return nnx.Linear(
-            inputs,
-            outputs,
-            use_bias=bias,
-            dtype=self.dtype,
-            kernel_init=self._uniform(inputs),
-            bias_init=self._uniform(inputs),
-            rngs=nnx.Rngs(0),
-        )
+    def linear(self, inputs: int, outputs: int, bias: bool = True) -> Linear:
+        kernel = self._uniform(inputs, inputs, outputs)
+        return Linear(kernel, self._uniform(inputs, outputs) if bias else None, self.kernels)
 
     def norm(self, width: int) -> BatchNorm:
         return BatchNorm(width, self.batch_norm_axis)
@@ -104,26 +103,18 @@ class Layers:
 class Unit(nnx.Module):
     """A convolution or dense layer, then BatchNorm and ReLU."""
 
-    def __init__(self, layers: Layers, layer: nnx.Conv | nnx.Linear):
-        self.layer, self.bn = layer, layers.norm(layer.out_features)
+    def __init__(self, layers: Layers, layer: Conv | Linear):
+        self.layer, self.bn = layer, layers.norm(layer.kernel.shape[-1])
 
     def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch C2"]:
         return nnx.relu(self.bn(self.layer(x)))
 
 
-def max_pool(x: Maps, size: int, padding: int, on_cpu: bool) -> Maps:
+def max_pool(x: Maps, size: int, padding: int, kernels: str) -> Maps:
     """Pools with stride 2. A map smaller than the window passes through."""
     if x.shape[1] + 2 * padding < size:
         return x
-    if not on_cpu:
-        return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
-    # On a CPU the gradient of that takes twice as long as the gradient of this.
-    x = jnp.pad(x, ((0, 0), *((padding, padding),) * 2, (0, 0)), constant_values=-jnp.inf)
-    for side in 2, 1:
-        reach = x.shape[side] - size + 1
-        taps = (jax.lax.slice_in_dim(x, n, n + reach, 2, side) for n in range(size))
-        x = functools.reduce(lambda best, tap: jnp.where(tap > best, tap, best), taps)
-    return x
+    return KERNELS[kernels].max_pool(x, size, padding)
 
 
 def _pooling_matrix(size: int, side: int) -> Float[np.ndarray, "side size"]:

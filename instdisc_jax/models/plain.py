@@ -55,7 +55,7 @@ PLANS = {
 
 class Plain(nnx.Module):
     def __init__(self, layers: Layers, name: str):
-        self.name, self.on_cpu = name, layers.on_cpu
+        self.name, self.kernels = name, layers.kernels
         plan, width = PLANS[name], 3
         for number, stage in enumerate(plan.stages, 1):
             for depth, outputs in enumerate(stage.widths):
@@ -76,7 +76,7 @@ class Plain(nnx.Module):
                 x = getattr(self, f"conv{number}_{depth}")(x)
             outputs[f"conv{number}"] = x
             if stage.pool:
-                x = max_pool(x, stage.pool, 0, self.on_cpu)
+                x = max_pool(x, stage.pool, 0, self.kernels)
         x = pool_to(x, plan.grid).reshape(len(x), -1)
         for number in range(1, len(plan.dense) + 1):
             x = getattr(self, f"dense{number}")(x)

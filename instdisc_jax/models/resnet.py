@@ -42,7 +42,7 @@ class Block(nnx.Module):
 class ResNet(nnx.Module):
     def __init__(self, layers: Layers, name: str, small_stem: bool):
         self.depths, bottleneck = RESNETS[name]
-        self.small_stem, self.on_cpu = small_stem, layers.on_cpu
+        self.small_stem, self.kernels = small_stem, layers.kernels
         self.conv1 = layers.conv(3, 64, 3) if small_stem else layers.conv(3, 64, 7, 2)
         self.bn1 = layers.norm(64)
         self.width = 64
@@ -57,7 +57,7 @@ class ResNet(nnx.Module):
         x = nnx.relu(self.bn1(self.conv1(x)))
         outputs = {"conv1": x}
         if not self.small_stem:
-            x = max_pool(x, 3, 1, self.on_cpu)
+            x = max_pool(x, 3, 1, self.kernels)
         for stage, depth in enumerate(self.depths, 1):
             for number in range(depth):
                 x = getattr(self, f"layer{stage}_{number}")(x)

@@ -23,7 +23,7 @@ def _whitening() -> Float[np.ndarray, "48 48"]:
 
 class Swift(nnx.Module):
     def __init__(self, layers: Layers, name: str):
-        self.name, self.on_cpu, (width, *stages) = name, layers.on_cpu, SWIFTS[name]
+        self.name, self.kernels, (width, *stages) = name, layers.kernels, SWIFTS[name]
         self.stem, self.bn = layers.conv(3, width, _PATCH, 2, 1), layers.norm(width)
         for number, stage in enumerate(stages, 2):
             for depth, outputs in enumerate(stage):
@@ -33,17 +33,15 @@ class Swift(nnx.Module):
 
     def _stem(self, x: Maps) -> Maps:
         """Whitening the kernel does what whitening every patch would, at no cost."""
-        stem, kernel = self.stem, self.stem.kernel[...]
+        kernel = self.stem.kernel[...]
         kernel = jnp.reshape(_whitening() @ kernel.reshape(3 * _PATCH**2, -1), kernel.shape)
-        x, kernel = x.astype(stem.dtype), kernel.astype(stem.dtype)
-        layouts = "NHWC", "HWIO", "NHWC"
-        return stem.conv_general_dilated(x, kernel, (2, 2), [(1, 1)] * 2, dimension_numbers=layouts)
+        return self.stem(x, kernel)
 
     def __call__(self, x: Maps) -> dict[str, Array]:
-        x = nnx.relu(self.bn(max_pool(self._stem(x), 2, 0, self.on_cpu)))
+        x = nnx.relu(self.bn(max_pool(self._stem(x), 2, 0, self.kernels)))
         outputs = {"conv1": x}
         for number, stage in enumerate(SWIFTS[self.name][1:], 2):
-            x = max_pool(x, 2, 0, self.on_cpu) if number > 2 else x
+            x = max_pool(x, 2, 0, self.kernels) if number > 2 else x
             for depth in range(len(stage)):
                 y = getattr(self, f"conv{number}_{depth}")(x)
                 x = x + y if depth else y

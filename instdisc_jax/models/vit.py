@@ -1,6 +1,4 @@
-"""Vision Transformers (Dosovitskiy et al., 2021), of plain NNX layers."""
-
-from typing import Any
+"""Vision Transformers (Dosovitskiy et al., 2021)."""
 
 import cv2
 import jax
@@ -10,58 +8,80 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from instdisc_jax.errors import InputError
+from instdisc_jax.models.kernels import KERNELS
+from instdisc_jax.models.layers import Layers, Linear
 
 VITS = {"vit_tiny": (192, 12), "vit_small": (384, 12), "vit_base": (768, 12)}  # Width and depth.
 VITS["vit_large"] = 1024, 24
 
 HEAD_WIDTH = 64
-_INIT = nnx.initializers.truncated_normal(0.02)
 
 Tokens = Float[Array, "b T F"]
 
 
-class Block(nnx.Module):
-    def __init__(self, width: int, epsilon: float, dtype: Any, rngs: nnx.Rngs):
-        def linear(inputs: int, outputs: int) -> nnx.Linear:
-            return nnx.Linear(inputs, outputs, dtype=dtype, kernel_init=_INIT, rngs=rngs)
+def _linear(layers: Layers, inputs: int, outputs: int) -> Linear:
+    return Linear(_normal(layers, inputs, outputs), np.zeros(outputs, np.float32), layers.kernels)
 
-        self.norm1, self.norm2 = (
-            nnx.LayerNorm(width, epsilon=epsilon, rngs=rngs) for _ in range(2)
-        )
-        self.qkv, self.proj = linear(width, 3 * width), linear(width, width)
-        self.fc1, self.fc2 = linear(width, 4 * width), linear(4 * width, width)
+
+def _normal(layers: Layers, *shape: int) -> np.ndarray:
+    return 0.02 * layers.rng.standard_normal(shape, np.float32).clip(-2, 2)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int, epsilon: float):
+        self.scale = nnx.Param(np.ones(width, np.float32))
+        self.bias, self.epsilon = nnx.Param(np.zeros(width, np.float32)), epsilon
 
     def __call__(self, x: Tokens) -> Tokens:
+        x = x - x.mean(-1, keepdims=True)
+        gain = jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.epsilon)
+        return x * gain * self.scale[...] + self.bias[...]
+
+
+def _gelu(x: Tokens) -> Tokens:
+    """JAX's exact GELU uses erfc, which a CPU computes several times more slowly than erf."""
+    return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
+
+
+class Block(nnx.Module):
+    def __init__(self, layers: Layers, width: int, epsilon: float):
+        self.norm1, self.norm2 = LayerNorm(width, epsilon), LayerNorm(width, epsilon)
+        self.qkv, self.proj = _linear(layers, width, 3 * width), _linear(layers, width, width)
+        self.fc1, self.fc2 = _linear(layers, width, 4 * width), _linear(layers, 4 * width, width)
+        self.kernels = layers.kernels
+
+    def __call__(self, x: Tokens, wanted: int) -> Tokens:
+        """Returns the outputs for the first `wanted` tokens."""
         heads = self.qkv(self.norm1(x)).reshape(*x.shape[:2], -1, HEAD_WIDTH)
-        x += self.proj(jax.nn.dot_product_attention(*jnp.split(heads, 3, 2)).reshape(x.shape))
-        return x + self.fc2(nnx.gelu(self.fc1(self.norm2(x)), approximate=False))
+        (query, key, value), x = jnp.split(heads, 3, 2), x[:, :wanted]
+        mixed = KERNELS[self.kernels].attention(query[:, :wanted], key, value)
+        x += self.proj(mixed.reshape(x.shape))
+        return x + self.fc2(_gelu(self.fc1(self.norm2(x))))
 
 
 class VisionTransformer(nnx.Module):
     """Its features are the class token's. Tokens stay in float32 between blocks."""
 
-    def __init__(
-        self, name: str, image_size: int, patch: int, epsilon: float, dtype: Any, rngs: nnx.Rngs
-    ):
+    def __init__(self, layers: Layers, name: str, image_size: int, patch: int, epsilon: float):
         (self.width, depth), self.patch = VITS[name], patch
         self.side, rest = divmod(image_size, patch)
         if rest:
             raise InputError(
                 f"data.image_size={image_size} must be a multiple of {name}'s {patch}."
             )
-        self.embed = nnx.Linear(3 * patch**2, self.width, dtype=dtype, kernel_init=_INIT, rngs=rngs)
+        self.embed = _linear(layers, 3 * patch**2, self.width)
         # The first is the class token, which has no patch to add.
-        self.positions = nnx.Param(_INIT(rngs.params(), (1 + self.side**2, self.width)))
-        self.blocks = nnx.List([Block(self.width, epsilon, dtype, rngs) for _ in range(depth)])
-        self.norm = nnx.LayerNorm(self.width, epsilon=epsilon, rngs=rngs)
+        self.positions = nnx.Param(_normal(layers, 1 + self.side**2, self.width))
+        self.blocks = nnx.List([Block(layers, self.width, epsilon) for _ in range(depth)])
+        self.norm = LayerNorm(self.width, epsilon)
 
     def __call__(self, images: Float[Array, "b S S 3"]) -> Float[Array, "b F"]:
         side, patch = self.side, self.patch
         x = images.reshape(-1, side, patch, side, 3 * patch).swapaxes(2, 3)
         x = self.embed(x.reshape(-1, side**2, 3 * patch**2))
         x = jnp.pad(x, ((0, 0), (1, 0), (0, 0))) + self.positions[...]
-        for block in self.blocks:
-            x = block(x)
+        for block in self.blocks:  # Of the last, only the class token's output is used.
+            x = block(x, 1 if block is self.blocks[-1] else x.shape[1])
         return self.norm(x[:, 0])
 
 

@@ -1,4 +1,4 @@
-"""From images to one layer's features, with BatchNorm frozen and in full float32."""
+"""From images to one layer's features, with BatchNorm frozen."""
 
 import dataclasses
 import functools
@@ -36,19 +36,21 @@ class Features(NamedTuple):
 
 
 def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
-    """A layer's output as vectors. Large maps are averaged down to about 9,000 numbers."""
+    """Returns a layer's output as vectors. Large maps are averaged down to about 9,000 numbers."""
     if x.ndim == 4 and x.shape[1] == x.shape[2]:
         x = pool_to(x, min(x.shape[1], max(round((_FLATTENED_WIDTH / x.shape[3]) ** 0.5), 1)))
     return x.reshape(len(x), -1)
 
 
 def architecture(settings: Settings) -> encoder.Architecture:
-    """Imports any backbone from outside the package."""
+    """Returns what the encoder depends on. Imports any backbone from outside the package."""
     model, data = dataclasses.asdict(settings.model), settings.data
     model["batch_norm_axis"] = devices.AXIS if model.pop("sync_batch_norm") else None
     factory = code.factory("model.name", model["name"]) if names_code(model["name"]) else None
+    device = hardware.current()
+    kernels = device.half_kernels if model.pop("half_precision") else device.full_kernels
     pixels = {"image_size": data.image_size, "mean": tuple(data.mean), "std": tuple(data.std)}
-    rest = {"factory": factory, "seed": settings.seed, "on_cpu": hardware.current().is_cpu}
+    rest = {"factory": factory, "seed": settings.seed, "kernels": kernels}
     return encoder.Architecture(**model, **pixels, **rest)
 
 

@@ -121,7 +121,7 @@ class Model:
     dim: int = _key(128, _POSITIVE, "Numbers in an embedding", auto=True)
     init: str = _key("he", _one_of("he", "pytorch"), "Of the built-in convolutions")
     sync_batch_norm: bool = _key(False, _ANY, "Built-in BatchNorm uses the global batch")
-    half_precision: bool = _key(True, _ANY, "Built-in layers train in bfloat16 on accelerators")
+    half_precision: bool = _key(True, _ANY, "Built-in layers use bfloat16 where it is quicker")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,9 @@ import statistics
 from typing import Any
 
 from benchmarks import trials, validation
-from benchmarks.measuring import one_core_each, parser, settings_of
+from benchmarks.measuring import one_core_each, parser, settings_of, sized
 
-SEEDS = range(3)
+SEEDS = range(sized(3, 2))
 RELATIVES = {"loss.relatives": 5}
 # Its rate was chosen on validation images.
 SGD = {"optim.name": "sgd", "optim.learning_rate": 0.01, "optim.weight_decay": 5e-4}
@@ -47,11 +47,12 @@ def _run(name: str, seed: int, epochs: int) -> tuple[float, float, float]:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--epochs", type=int, default=10)
+    options.add_argument("--epochs", type=int, default=sized(10, 1))
     epochs = options.parse_args().epochs
     print("| | kNN, mean ± deviation | Row's similarity to fresh | Seconds |\n|---|---|---|---|")
+    rows = sized(list(VARIANTS), [name for name, x in VARIANTS.items() if x[1] != "plain"])
     with one_core_each() as pool:
-        runs = {name: [pool.submit(_run, name, s, epochs) for s in SEEDS] for name in VARIANTS}
+        runs = {name: [pool.submit(_run, name, s, epochs) for s in SEEDS] for name in rows}
         for name, futures in runs.items():
             top1, similarity, seconds = zip(*(x.result() for x in futures), strict=True)
             print(

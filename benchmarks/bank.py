@@ -10,13 +10,13 @@ import jax
 import numpy as np
 import optax
 
-from benchmarks.measuring import Spread, apart, parser, settings_of, timings
+from benchmarks.measuring import Spread, apart, parser, settings_of, sized, timings
 from instdisc_jax import devices
 from instdisc_jax.method import normalize
 from instdisc_jax.method.step import train_step
 from instdisc_jax.training import recipe
 
-BATCH, IMAGENET = 256, 1_281_167
+BATCH, IMAGENET = sized(256, 8), sized(1_281_167, 1000)
 
 
 def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float]:
@@ -70,8 +70,8 @@ def main() -> None:
     parser(__doc__).parse_args()
     theirs = apart(original, IMAGENET)
     print(f"The original's way, {IMAGENET:,} rows: {theirs:.0f} ms")
-    cases = [(IMAGENET, False, "float32"), (IMAGENET, False, "bfloat16")]
-    cases += [(rows, True, "float32") for rows in (128_000, IMAGENET, 12_800_000)]
+    cases = [(IMAGENET, False, "float32"), (IMAGENET, False, "bfloat16")][: sized(2, 1)]
+    cases += [(rows, True, "float32") for rows in sized([128_000, IMAGENET, 12_800_000], [1000])]
     for rows, shared, dtype in cases:
         time, memory = apart(ours, rows, shared, dtype)
         print(

@@ -9,10 +9,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from benchmarks import cut_demo
-from benchmarks.measuring import FASHION_MNIST, Spread, apart, parser, seconds, timings, with_peak
+from benchmarks.measuring import (
+    FASHION_MNIST,
+    Spread,
+    apart,
+    parser,
+    seconds,
+    sized,
+    timings,
+    with_peak,
+)
 from instdisc_jax.evaluate import cached, labelled, results
 
-C = 1.0
+C, COUNT = 1.0, sized(60_000, 100)
 PEERS = {"svm": LinearSVC(C=C), "linear": LogisticRegression(C=C, max_iter=1000)}
 
 
@@ -20,8 +29,8 @@ def against_scikit_learn(kind: str) -> None:
     arrays = cut_demo.read(FASHION_MNIST)
     train, test = (
         labelled.Examples(
-            arrays[f"{name}_images"].reshape(-1, 784).astype(np.float32),
-            arrays[f"{name}_labels"].astype(np.int32),
+            arrays[f"{name}_images"][:COUNT].reshape(-1, 784).astype(np.float32),
+            arrays[f"{name}_labels"][:COUNT].astype(np.int32),
         )
         for name in ("train", "test")
     )
@@ -57,7 +66,7 @@ def main() -> None:
     parser(__doc__).parse_args()
     for kind in PEERS:
         apart(against_scikit_learn, kind)
-        for count in 50_000, 500_000:
+        for count in sized([50_000, 500_000], [1000]):
             apart(at_scale, kind, count)
 
 

@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from benchmarks import validation
-from benchmarks.measuring import instdisc, parser, settings_of
+from benchmarks.measuring import flags, instdisc, parser, settings_of, sized
 from instdisc_jax import load
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import baselines, labelled
@@ -19,6 +19,7 @@ from instdisc_jax.settings.keys import Settings
 ONE_VIEW: dict[str, object] = {"augment.views": 1, "loss.name": "nce", "model.head": "linear"}
 ONE_VIEW |= {"loss.batch_weight": 0.0, "loss.bank_weight": 1.0, "optim.learning_rate": 0.003}
 RIVALS = {"SGD": ONE_VIEW | {"optim.name": "sgd", "optim.weight_decay": 5e-4}, "Muon": ONE_VIEW}
+SHORT: dict[str, object] = sized({}, {"train.epochs": 1})
 
 
 def main() -> None:
@@ -31,28 +32,31 @@ def main() -> None:
         top1 = validation.accuracies(embedder, train, test, (k,))[k]
         return f"{top1:.2f}% at k = {k} ({by_k[k]:.2f}% on validation images)"
 
-    demo = settings_of("demo", {}, 5000, 28)
+    demo = settings_of("demo", SHORT, 5000, 28)
     pixels = [baselines.pixels(split, 28) for split in (train, held_out, test)]
     by_k = baselines.accuracies(pixels[0], pixels[1], baselines.KS, demo.eval.temperature)
     k = max(by_k, key=by_k.__getitem__)
     top1 = baselines.accuracies(pixels[0], pixels[2], (k,), demo.eval.temperature)[k]
     print(f"Raw pixels: {top1:.2f}% at k = {k}")
 
-    for seed in range(3):
+    for seed in range(sized(3, 1)):
         with tempfile.TemporaryDirectory() as run:
             start = time.perf_counter()
-            print(instdisc("train", "demo", f"--workdir={run}", f"--config.seed={seed}"), end="")
+            print(
+                instdisc("train", "demo", f"--workdir={run}", *flags(SHORT | {"seed": seed})),
+                end="",
+            )
             took = time.perf_counter() - start
             print(f"Seed {seed}, the demo, {took:.0f} s in all: {score(load(run).embedder())}")
 
-    def epoch_seconds(config: Settings) -> float:
-        return validation.train(config.replace({"train.epochs": 4}), train).seconds / 4
+    def epoch_seconds(config: Settings, epochs: int = sized(4, 1)) -> float:
+        return validation.train(config.replace({"train.epochs": epochs}), train).seconds / epochs
 
     budget = demo.train.epochs * epoch_seconds(demo)
     print(f"The demo's steps take {budget:.0f} s.")
     for name, changes in RIVALS.items():
-        epochs = round(budget / epoch_seconds(demo.replace(changes)))
-        for seed in range(3):
+        epochs = max(round(budget / epoch_seconds(demo.replace(changes))), 1)
+        for seed in range(sized(3, 1)):
             rival = demo.replace(changes | {"seed": seed, "train.epochs": epochs})
             trained = validation.train(rival, train)
             print(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+import instdisc_jax
 from benchmarks import folders
-from benchmarks.measuring import instdisc, parser
+from benchmarks.measuring import instdisc, parser, sized
 
-COUNT, NEAREST = 5000, 10
+COUNT, NEAREST = sized(5000, 40), 10
 
 
 def main() -> None:
@@ -28,7 +29,7 @@ def main() -> None:
         instdisc("train", str(folder), f"--workdir={run}", *rest)
         seconds, embeddings = (
             time.perf_counter() - start,
-            np.load(run / "embeddings.npz")["embeddings"],
+            instdisc_jax.load(run).gallery().embeddings,
         )
     labels = split.labels()
     nearest = np.argsort(2 * np.eye(COUNT) - embeddings @ embeddings.T)[:, :NEAREST]

@@ -1,21 +1,23 @@
 #!/usr/bin/env bash
 # Every figure that needs a GPU, on one card. Run it in a clone, after pip install ".[cuda,full,test]".
 #
-#   benchmarks/gpu.sh [--rehearse] [--only=PIECE,...] CIFAR10_FOLDER PHOTO_FOLDER [--config.KEY=VALUE ...]
+#   benchmarks/gpu.sh [--rehearse] [--only=PIECE,...] [--batch=N] CIFAR10_FOLDER PHOTO_FOLDER [--config.KEY=VALUE ...]
 #
 # CIFAR10_FOLDER has train/CLASS/ and test/CLASS/; PHOTO_FOLDER has thousands of JPEG photos.
 # Each piece appends its figures to runs/gpu/results.txt, and is passed over from then on.
 # With --only, a piece is stopped within 9 minutes, with exit status 75; the same command goes on.
+# --batch is that of the ResNet-50 pieces, 256 by default; lower it if the card runs out of memory.
 # --rehearse runs the pieces at toy sizes on a few of the files, on any machine, into runs/rehearsal.
 set -euo pipefail
 
 all=(smoke resnet50 cifar10_fast cifar10 cifar10_best resnet18 compact photos rows classifiers presets)
-pieces=("${all[@]}") limit=0 rehearse=false out=runs/gpu python=${PYTHON:-python}
+pieces=("${all[@]}") limit=0 large=256 rehearse=false out=runs/gpu python=${PYTHON:-python}
 while [[ ${1:-} == --* ]]; do
   case $1 in
     --rehearse) rehearse=true out=runs/rehearsal ;;
+    --batch=*) large=${1#*=} ;;
     --only=*) IFS=, read -ra pieces <<<"${1#*=}" && limit=${PIECE_SECONDS:-510} ;;
-    *) echo "error: $1 is neither --rehearse nor --only=PIECE." >&2 && exit 2 ;;
+    *) echo "error: $1 is none of --rehearse, --only=PIECE and --batch=N." >&2 && exit 2 ;;
   esac
   shift
 done
@@ -25,7 +27,7 @@ done
 [[ -d ${1:-} && -d ${2:-} ]] || { echo "error: give the folders of CIFAR-10 and of photos." >&2 && exit 2; }
 cifar=$1 photos=$2 main=$(dirname "$0")/../main.py
 shift 2
-keys=("$@") sizes=() rows=100000000 batch=32
+keys=("$@") sizes=() rows=100000000 batch=32 toy=()
 mkdir -p $out
 
 few() { # Copies two files of each folder in $1 to $2.
@@ -34,10 +36,12 @@ few() { # Copies two files of each folder in $1 to $2.
     tar -C "$1" -chT - | tar -C "$2" -x
 }
 if $rehearse; then
+  toy=(--config.model.name=tiny --config.data.image_size=32 --config.loss.negatives=16)
   few "$cifar" $out/data/cifar && cifar=$out/data/cifar
   few "$photos" $out/data/photos && photos=$out/data/photos
-  keys+=(--config.train.batch_size=8 --config.train.stop_after_steps=2)
-  sizes=(--batch=2 --steps=1 --rounds=1 --eager) rows=2000000 batch=2
+  keys+=(--config.train.batch_size=8 --config.train.stop_after_steps=2 "${toy[@]}")
+  sizes=(--batch=4 --steps=1 --rounds=1 --eager) rows=200000 batch=4
+  export REHEARSE=1
 fi
 
 run() { # Python, within what is left of the piece's time. Ctrl-C reaches it only through the trap.
@@ -66,11 +70,11 @@ measure() {
 assert jax.default_backend() != 'cpu' or '$rehearse' == 'true', 'JAX finds no accelerator'"
       run "$main" train demo --workdir=$out/demo "${keys[@]}"
       ;;
-    resnet50) step imagenet ;;
-    resnet18) step cifar ;;
+    resnet50) step imagenet --batch="$large" --original ;;
+    resnet18) step cifar --original ;;
     compact) step compact ;;
-    photos) step imagenet --no-peers --photos="$photos" ;;
-    rows) step imagenet --no-peers --rows=$rows ;;
+    photos) step imagenet --batch="$large" --no-peers --photos="$photos" ;;
+    rows) step imagenet --batch="$large" --no-peers --rows=$rows ;;
     cifar10*) train "$1" ;;
     classifiers) # Of the cifar10 piece's run. The report has its kNN curve and images/s.
       run "$main" eval $out/cifar10 --protocol=svm
@@ -82,7 +86,7 @@ assert jax.default_backend() != 'cpu' or '$rehearse' == 'true', 'JAX finds no ac
         preset=$(basename "$file" .py)
         [ "$preset" != adapt ] || continue # It needs a downloaded model.
         run "$main" train "$photos" --config="$preset" --workdir="$out/presets/$preset" \
-          --config.train.batch_size=$batch --config.train.stop_after_steps=2
+          --config.train.batch_size=$batch --config.train.stop_after_steps=2 "${toy[@]}"
         echo "$preset took two steps"
       done
       ;;

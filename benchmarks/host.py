@@ -10,7 +10,17 @@ import cv2
 import numpy as np
 import psutil
 
-from benchmarks.measuring import MAIN, Spread, flags, instdisc, parser, seconds, timings, with_peak
+from benchmarks.measuring import (
+    MAIN,
+    Spread,
+    flags,
+    instdisc,
+    parser,
+    seconds,
+    sized,
+    timings,
+    with_peak,
+)
 from instdisc_jax.data.decode import Photo, Unreadable
 
 STREAMED = {"data.image_size": 32, "data.stored_size": 0, "train.batch_size": 64}
@@ -43,7 +53,7 @@ def starts(root: Path) -> None:
 
 
 def listing(root: Path) -> None:
-    for count in 10_000, 100_000, 1_000_000:
+    for count in sized([10_000, 100_000, 1_000_000], [1000]):
         folder = _fill(root / str(count), count)
         runs = (
             _train(folder, root / f"{count}-{n}", {"train.stop_after_steps": 1}) for n in range(4)
@@ -53,7 +63,7 @@ def listing(root: Path) -> None:
 
 
 def memory(root: Path) -> None:
-    changes = {"train.epochs": 21, "log.every_steps": 32, "checkpoint.every_steps": 32}
+    changes = {"train.epochs": sized(21, 1), "log.every_steps": 32, "checkpoint.every_steps": 32}
     command = _train(_fill(root / "epochs", 32 * 64), root / "long", {**changes})
     log, sizes = root / "long/metrics.jsonl", dict[int, list[float]]()
     with subprocess.Popen([*MAIN, *command]) as trainer:
@@ -62,7 +72,7 @@ def memory(root: Path) -> None:
             sizes.setdefault(epoch, []).append(psutil.Process(trainer.pid).memory_info().rss)
             time.sleep(0.1)
     assert trainer.returncode == 0
-    for epoch in 2, 5, 10, 15, 20:
+    for epoch in sorted({2, 5, 10, 15, 20} & sizes.keys()):
         print(f"Memory in epoch {epoch}: {Spread.of(sizes[epoch], 1e-6):.0f} MB")
 
 

@@ -3,11 +3,11 @@
 import jax
 import numpy as np
 
-from benchmarks.measuring import Spread, parser, seconds, with_peak
+from benchmarks.measuring import Spread, parser, seconds, sized, with_peak
 from instdisc_jax import devices
 from instdisc_jax.evaluate import knn
 
-ROWS, QUERIES, DIM = 1_281_167, 10_000, 128
+ROWS, QUERIES, DIM = sized(1_281_167, 3000), sized(10_000, 1000), 128
 
 
 def main() -> None:

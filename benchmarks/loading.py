@@ -12,13 +12,13 @@ from typing import Any
 
 import psutil
 
-from benchmarks.measuring import Spread, apart, parser, settings_of
+from benchmarks.measuring import Spread, apart, parser, settings_of, sized
 from instdisc_jax.config import preset
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.workers import cores
 from instdisc_jax.training import recipe
 
-BATCH = 64
+BATCH = sized(64, 1)
 
 
 def _cpu_seconds() -> float:
@@ -34,7 +34,7 @@ def _rates(batches: Iterator[Any], count: int) -> tuple[Spread, Spread]:
             next(batches)
         marks.append((time.perf_counter(), _cpu_seconds()))
     wall, cpu = (
-        Spread.of([count * BATCH / (b - a) for a, b in itertools.pairwise(clock)])
+        Spread.of([count * BATCH / max(b - a, 1e-9) for a, b in itertools.pairwise(clock)])
         for clock in zip(*marks, strict=True)
     )
     return wall, cpu
@@ -77,7 +77,7 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("folder", help="of photos; a few are repeated")
     folder = flags.parse_args().folder
-    for workers in sorted({1, min(2, cores()), cores()}):
+    for workers in sized(sorted({1, min(2, cores()), cores()}), [1]):
         rates = {"torchvision": apart(theirs, folder, workers)}
         rates["torchvision, with colours"] = apart(theirs, folder, workers, True)
         rates["ours, threads"] = apart(ours, folder, workers)

@@ -14,13 +14,14 @@ from unittest import mock
 import jax
 
 from benchmarks import validation
-from benchmarks.measuring import one_core_each, parser, settings_of
+from benchmarks.measuring import one_core_each, parser, settings_of, sized
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import baselines, labelled, whitening
 from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import recipe
 
 SMALL = {"model.name": "swift", "optim.learning_rate": 0.02}
+SMALL |= sized({}, {"model.name": "tiny", "train.batch_size": 8})
 NO_CURE = {"loss.soft_weight": 0.0}
 PAPER = {"augment.views": 1, "loss.name": "nce", "loss.negatives": 4096, "loss.ramp": 0.0}
 PAPER |= {"loss.batch_weight": 0.0, "loss.bank_weight": 1.0, "optim.learning_rate": 0.005}
@@ -30,6 +31,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "Fresh keys and the bank": NO_CURE,
     "Those and soft targets": {},
 }
+VARIANTS = sized(VARIANTS, {"Those and soft targets": {}})
 
 
 def _config(name: str, seed: int) -> Settings:
@@ -44,7 +46,7 @@ def _step_seconds() -> dict[str, float]:
         batch = next(recipe.batches(config, split.subset(range(256)), 3).between(0, 1))
         going[name] = recipe.build_step(config, 50_000), recipe.initial_state(config, 50_000), batch
     times: dict[str, list[float]] = {name: [] for name in VARIANTS}
-    for _ in range(20):
+    for _ in range(sized(20, 2)):
         for name, (step, state, batch) in going.items():
             start = time.process_time()
             state.update(jax.block_until_ready(step(state, batch))[0])
@@ -77,9 +79,12 @@ def main() -> None:
         # On every core at once, as in the runs: cores may slow one another.
         timed = [pool.submit(_step_seconds) for _ in os.sched_getaffinity(0)]
         each = {name: statistics.mean(x.result()[name] for x in timed) for name in VARIANTS}
-        steps = {name: round(given.seconds / each[name]) for name in VARIANTS}
+        steps = {name: max(round(given.seconds / each[name]), 3) for name in VARIANTS}
         runs = {
-            name: [pool.submit(_run, given.source, name, seed, steps[name]) for seed in range(3)]
+            name: [
+                pool.submit(_run, given.source, name, seed, steps[name])
+                for seed in range(sized(3, 2))
+            ]
             for name in VARIANTS
         }
         print("| | Steps | Seconds | kNN, embedding | kNN, grid, whitened |\n|---|---|---|---|---|")

@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import platform
 import random
+import re
 import resource
 import statistics
 import subprocess
@@ -26,6 +28,38 @@ T = TypeVar("T")
 
 MAIN = [sys.executable, str(Path(__file__).parent.parent / "main.py")]
 FASHION_MNIST = "/usr/share/datasets/fashion-mnist"  # Debian's package dataset-fashion-mnist.
+
+
+def sized(full: T, tiny: T) -> T:
+    """Returns `tiny` if REHEARSE is set, to try a benchmark's code, and else `full`."""
+    return tiny if os.environ.get("REHEARSE") else full
+
+
+def processor() -> str:
+    """Returns the processor's name, with its family and model, which cloud machines' names omit."""
+    text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    facts = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.M))
+    return ", ".join(f"{key} {value}" for key, value in facts.items()) or platform.processor()
+
+
+def add_peer_flags(options: argparse.ArgumentParser) -> None:
+    options.add_argument("--rounds", type=int, default=sized(5, 1))
+    options.add_argument("--eager", action="store_true", help="leave out the compiled peers")
+    options.add_argument("--float32", action="store_true", help="no bfloat16, on either side")
+
+
+def _bfloat16_is_quick() -> bool:
+    from instdisc_jax.method import hardware
+
+    return hardware.current() is not hardware.CPU
+
+
+def peer_kinds(given: argparse.Namespace) -> tuple[bool, list[str]]:
+    """Returns whether both sides may use bfloat16, and the ways to run PyTorch."""
+    half = not given.float32 and apart(_bfloat16_is_quick)
+    print(f"{processor()}; {'with' if half else 'without'} bfloat16", flush=True)
+    kinds = ["eager"] if given.eager else ["eager", "compiled"]
+    return half, kinds + [f"{kind} autocast" for kind in kinds if half]
 
 
 class Spread(NamedTuple):
@@ -54,7 +88,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 def timings(work: Callable[[], Any], repeats: int = 5) -> list[float]:
     """After one call to warm up. `work` must wait for its device."""
-    return [seconds(work) for _ in range(repeats + 1)][1:]
+    return [seconds(work) for _ in range(sized(repeats, 1) + 1)][1:]
 
 
 def with_peak(work: Callable[[], T]) -> tuple[T, float]:
@@ -117,31 +151,31 @@ class Result(NamedTuple):
         return Spread.of([a / b for a, b in zip(self.rates, best.rates, strict=True)])
 
 
-_prepared: list[Callable[[], float]] = []  # In an entrant's process.
+_prepared: dict[int, Callable[[], float]] = {}  # In an entrant's process.
 
 
-def _enter(entrant: Entrant) -> None:
-    _prepared.append(entrant.prepare(*entrant.arguments))
-    _prepared[0]()
+def _enter(number: int, entrant: Entrant) -> None:
+    _prepared[number] = entrant.prepare(*entrant.arguments)
+    _prepared[number]()
 
 
-def _turn() -> tuple[float, float]:
+def _turn(number: int) -> tuple[float, float]:
     unit = 1 if sys.platform == "darwin" else 1024
-    return _prepared[0](), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    return _prepared[number](), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def in_turn(entrants: dict[str, Entrant], rounds: int) -> dict[str, Result]:
-    """Each has a process, and warms up. Taking turns, they meet the same moods of the machine."""
+    """Each has a process, and warms up. Taking turns, they meet the same load on the machine."""
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in entrants]
-        for pool, entrant in zip(pools, entrants.values(), strict=True):
+        for number, entrant in enumerate(entrants.values()):
             with mock.patch.dict(os.environ, huge_pages()):  # As the command has; the peers too.
-                pool.submit(_enter, entrant).result()
+                pools[number].submit(_enter, number, entrant).result()
         turns = []
         for number in range(rounds):  # Who went before matters, so the order changes.
             order = random.Random(number).sample(pools, len(pools))
-            found = {pool: pool.submit(_turn).result() for pool in order}
+            found = {pool: pool.submit(_turn, pools.index(pool)).result() for pool in order}
             turns.append([found[pool] for pool in pools])
     return {
         name: Result([rate for rate, _ in own], own[-1][1])

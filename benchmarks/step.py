@@ -1,10 +1,11 @@
-"""The whole step, augmentation included, in turn with the tuned peer and the original's way."""
+"""The whole step, augmentation included, in turn with each way to run the tuned peer."""
 
 import os
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from benchmarks import measuring
 from benchmarks.measuring import (
     Entrant,
     Spread,
@@ -23,8 +24,11 @@ WORKLOADS: dict[str, tuple[str, dict[str, Any], int, int, float]] = {
     "imagenet": ("imagenet", {"data.stored_size": 0}, 1_281_167, 256, 4.09e9),
     "cifar": ("cifar10", {"data.stored_size": 32}, 50_000, 128, 0.556e9),
     "compact": ("cifar10", {"data.stored_size": 32, "model.name": "compact"}, 50_000, 128, 0.172e9),
+    "swift_deep": ("cifar10_cpu", {}, 50_000, 256, 2 * 0.0165e9),
+    "vit": ("imagenet", {"data.stored_size": 0, "model.name": "vit_small"}, 1_281_167, 256, 4.6e9),
 }
 SHARED = {"loss.shared_negatives": True}  # As the tuned peer has.
+TINY: dict[str, Any] = measuring.sized({}, {"model.name": "tiny", "data.image_size": 32})
 
 
 def ours(
@@ -38,7 +42,7 @@ def ours(
     from instdisc_jax.training import recipe
 
     base, sizes, usual_rows = WORKLOADS[name][:3]
-    config = settings_of(base, sizes | changes | {"train.batch_size": batch_size})
+    config = settings_of(base, sizes | changes | {"train.batch_size": batch_size} | TINY)
     rows, rng = rows or usual_rows, np.random.default_rng(0)
     side = config.data.image_size
     images = rng.integers(0, 256, (batch_size, 1, side, side, 3), np.uint8)
@@ -56,10 +60,11 @@ def ours(
     return lambda: steps * batch_size / seconds(work)
 
 
-def tuned(name: str, batch_size: int, steps: int, eager: bool) -> Callable[[], float]:
-    from benchmarks.tuned_torch import trainer
+def tuned(name: str, batch_size: int, steps: int, kind: str) -> Callable[[], float]:
+    from benchmarks import swift_torch, tuned_torch
 
-    rate = trainer(name, batch_size, eager)
+    how = batch_size, "eager" in kind, "autocast" in kind
+    rate = swift_torch.trainer(*how) if name == "swift_deep" else tuned_torch.trainer(name, *how)
     return lambda: rate(steps)
 
 
@@ -76,7 +81,7 @@ def from_files(folder: str, batch_size: int, steps: int) -> Spread:
     from instdisc_jax.runs import metrics
 
     changes = {"train.batch_size": batch_size, "train.epochs": 10**6, "eval.every_epochs": 0}
-    changes |= {"log.every_steps": steps, "train.stop_after_steps": 6 * steps, **SHARED}
+    changes |= {"log.every_steps": steps, "train.stop_after_steps": 6 * steps, **SHARED, **TINY}
     with tempfile.TemporaryDirectory() as workdir:
         instdisc("train", folder, "--config=imagenet", f"--workdir={workdir}", *flags(changes))
         records = metrics.read(paths.locate(workdir))
@@ -88,8 +93,8 @@ def main() -> None:
     options.add_argument("workload", choices=WORKLOADS)
     options.add_argument("--batch", type=int, help="default: the paper's")
     options.add_argument("--steps", type=int, default=30, help="in a turn")
-    options.add_argument("--rounds", type=int, default=5)
-    options.add_argument("--eager", action="store_true", help="leave out the compiled peer")
+    measuring.add_peer_flags(options)
+    options.add_argument("--original", action="store_true", help="add per-image negatives")
     options.add_argument("--no-peers", action="store_true", help="leave out PyTorch")
     options.add_argument("--photos", metavar="FOLDER", help="imagenet: also train from these")
     options.add_argument("--rows", type=int, default=0, help="also take steps with so many")
@@ -100,23 +105,26 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
 
-    entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED))}
-    if not given.no_peers:
-        entrants["Ours, per-image negatives"] = Entrant(ours, (*task, {}))
+    half, kinds = measuring.peer_kinds(given)
+    precision = {"model.half_precision": half}
+    entrants = {"Ours, shared negatives": Entrant(ours, (*task, SHARED | precision))}
+    if given.original:
+        entrants["Ours, per-image negatives"] = Entrant(ours, (*task, precision))
         entrants["The original's way"] = Entrant(original, task)
-        entrants["The tuned peer, eager"] = Entrant(tuned, (*task, True))
-        if not given.eager:
-            entrants["The tuned peer, compiled"] = Entrant(tuned, (*task, False))
+    for kind in [] if given.no_peers else kinds:
+        entrants[f"The tuned peer, {kind}"] = Entrant(tuned, (*task, kind))
     results = in_turn(entrants, given.rounds)
     peers = [result for name, result in results.items() if "peer" in name]
     for name, result in results.items():
-        ratio = f"; {result.over(*peers):.2f} times the faster peer" if peers else ""
+        ratio = f"; {result.over(*peers):.2f} times the fastest peer" if peers else ""
         print(f"{name}: {result:.1f}{ratio}")
     rate = Spread.of(results["Ours, shared negatives"].rates).median
     flops = 6 * WORKLOADS[given.workload][4] * rate / 1e12
     print(f"Ours: {flops:.3g} TFLOP/s, {flops / given.peak:.1%} of {given.peak:g}")
     if given.rows:  # By itself, since the bank may fill the card.
-        alone = in_turn({"": Entrant(ours, (*task, SHARED, given.rows))}, given.rounds)[""]
+        alone = in_turn({"": Entrant(ours, (*task, SHARED | precision, given.rows))}, given.rounds)[
+            ""
+        ]
         print(f"Ours, {given.rows:,} rows: {alone:.1f}")
     if given.photos:
         real = from_files(given.photos, *task[1:])

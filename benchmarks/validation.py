@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks import cut_demo, trials
-from benchmarks.measuring import FASHION_MNIST
+from benchmarks.measuring import FASHION_MNIST, sized
 from instdisc_jax import devices
 from instdisc_jax.config import preset
 from instdisc_jax.data import loading
@@ -26,11 +26,11 @@ class Trained(NamedTuple):
     bank_similarity: float
 
 
-def splits(source: str = "demo", count: int = 5000) -> tuple[Split, Split]:
+def splits(source: str = "demo", count: int = sized(5000, 600)) -> tuple[Split, Split]:
     """Training and validation images. For the demo, those are Fashion-MNIST's last 10,000."""
     if source == "demo":
         whole = from_arrays("demo", cut_demo.read(FASHION_MNIST)).train
-        return whole.subset(range(count)), whole.subset(range(50_000, 60_000))
+        return whole.subset(range(count)), whole.subset(range(50_000, sized(60_000, 50_200)))
     whole = open_source(source).train
     rows = np.random.default_rng(0).permutation(len(whole))
     return whole.subset(rows[:count]), whole.subset(rows[-5000:])

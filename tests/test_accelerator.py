@@ -53,8 +53,8 @@ def test_neighbours_are_exact(accelerator, monkeypatch):
 @pytest.mark.parametrize(("size", "padding", "side"), [(3, 1, 8), (3, 0, 7), (2, 0, 5)])
 def test_both_max_pools_give_one_value_and_gradient(size, padding, side):
     x, results = np.random.default_rng(0).standard_normal((2, side, side, 3), np.float32), []
-    for on_cpu in True, False:
-        y, back = jax.vjp(lambda x, on_cpu=on_cpu: layers.max_pool(x, size, padding, on_cpu), x)
+    for name in "cpu", "xla":
+        y, back = jax.vjp(lambda x, name=name: layers.max_pool(x, size, padding, name), x)
         results.append((y, back(jnp.sin(y))))
     assert_same(*results, 1e-6)
 

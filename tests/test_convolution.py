@@ -48,7 +48,7 @@ def test_values_and_both_gradients_equal_xlas(case, monkeypatch):
         return y, *backward(dy)
 
     def ours(x, kernel):
-        return convolution.convolve(x, kernel, stride, padding)
+        return convolution.convolve(jnp.matmul, x, kernel, stride, padding)
 
     dy = rng.standard_normal(jax.eval_shape(xla, x, kernel).shape, np.float32)
     actual, expected = (jax.jit(passes, static_argnums=0)(f, x, kernel, dy) for f in (ours, xla))

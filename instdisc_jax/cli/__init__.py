@@ -93,7 +93,7 @@ def run() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until training takes it over.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not text.
-    sys.unraisablehook = runtime.unless_left_by_a_failed_save
+    sys.unraisablehook = runtime.hide_closed_loop_errors
     status = main(sys.argv[1:])
     if status in (1, 2) and runtime.is_distributed():
         # An orderly exit would wait for the other hosts, which are waiting for us.

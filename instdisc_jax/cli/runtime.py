@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from instdisc_jax.errors import InputError
 
@@ -15,7 +14,7 @@ _HEARTBEAT_SECONDS = 40  # A host that is silent for so long is dead, and the ot
 
 
 def huge_pages() -> dict[str, str]:
-    """What a new process needs in its environment for glibc to ask Linux for huge pages.
+    """Returns the environment in which glibc asks Linux for huge pages.
 
     XLA on a CPU maps its working memory afresh at each step, and small pages are slow to fault in.
     """
@@ -33,7 +32,7 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--process_id", type=int, metavar="I", help="from 0 to N - 1")
 
 
-class _AboveTheBar(logging.Handler):
+class _TqdmHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
@@ -44,7 +43,7 @@ class _AboveTheBar(logging.Handler):
 
 @contextlib.contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    log, handler = logging.getLogger("instdisc_jax"), _AboveTheBar()
+    log, handler = logging.getLogger("instdisc_jax"), _TqdmHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -58,18 +57,32 @@ def logging_to_stderr() -> Iterator[None]:
         log.propagate = True
 
 
-def unless_left_by_a_failed_save(error: "sys.UnraisableHookArgs") -> None:
+def hide_closed_loop_errors(error: "sys.UnraisableHookArgs") -> None:
     """After one write fails, each that was under way would print a traceback over our message."""
     if str(error.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(error)
 
 
+def _cache(folder: str | None) -> str | None:
+    """Returns the folder for compiled programs, or None if it cannot be written."""
+    from instdisc_jax.data import paths
+
+    folder = folder or str(paths.cache_home())
+    if not paths.is_url(folder):
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+        if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            logging.getLogger(__name__).info("Cannot keep compiled programs in %s.", folder)
+            return None
+    return folder
+
+
 def start_jax(options: argparse.Namespace) -> None:
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "instdisc_jax")))
+    jax.config.update(
+        "jax_compilation_cache_dir", _cache(jax.config.values["jax_compilation_cache_dir"])
+    )
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     jax.config.update("jax_persistent_cache_min_entry_size_bytes", -1)
 

@@ -45,10 +45,13 @@ def children(folder: epath.Path) -> list[epath.Path]:
         return []
 
 
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "instdisc_jax")
+
+
 def cache_file(kind: str, *key: object) -> Path:
     """Returns the path in the user's cache for what is derived from `key`."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "instdisc_jax" / kind / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+    return cache_home() / kind / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
 
 
 @contextlib.contextmanager

@@ -165,7 +165,7 @@ def _mix(matrix: Matrix, parts: Sequence[Array] | Array, axis: int = 0) -> Array
 
 
 def _spread(matrix: Matrix, x: Maps, m: int) -> Float[Array, "n*n tiles C"]:
-    """Returns M d Mᵀ for each tile d. Tiles are m apart; wider ones overlap, and are padded."""
+    """Returns M d Mᵀ for each tile d. Tiles are m apart; wider ones overlap and are padded."""
     size = matrix.shape[1]
     margin = (size - m) // 2
     x = jnp.pad(x, ((0, 0), *((margin, margin + -side % m) for side in x.shape[1:3]), (0, 0)))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -99,21 +100,21 @@ class Embedder:
         return cls(architecture(settings), weights, layer, framing, data.white_level, most, workers)
 
     def batch_size(self, count: int) -> int:
-        """On this host, which has `count` images to embed."""
+        """Returns this host's batch for `count` images. There are only three to compile."""
         fitting = hardware.current().embedded_pixels // self.architecture.image_size**2
-        size = min(self.most // jax.process_count(), fitting)
-        size = max(min(size, 1 << (count - 1).bit_length()), 1)  # Few sizes, so few compilations.
+        most = max(min(self.most // jax.process_count(), fitting), 1)
+        size = max(n for n in (1, math.isqrt(most), most) if n <= max(count, 1))
         return size + -size % jax.local_device_count()
 
     def forward(self, pixels: UInt8[np.ndarray, "n S S 3"]) -> Float[Array, "P b F"]:
-        """Does not wait for the devices."""
+        """Starts a batch, and does not wait for the devices."""
         forward = _forward(self.architecture, self.layer, self.mirror)
         return forward(self.weights, devices.split(pixels))
 
     def batches(
         self, split: Split, notes: loading.Make = lambda _: np.zeros(0, np.uint8), length: int = 0
     ) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
-        """This host's share of the split: what was loaded, and its features.
+        """Yields this host's share of the split: what was loaded, and its features.
 
         `notes` makes `length` bytes of each photo while it is open. They are given as its pixels.
         """

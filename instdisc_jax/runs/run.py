@@ -90,11 +90,12 @@ class Run:
     def embed(
         self, images: Iterable[Image], layer: str = "embedding", *, whole: bool = False
     ) -> Float[np.ndarray, "n D"]:
-        """Takes paths of image files, or uint8 arrays [H, W], [H, W, 1], [H, W, 3] or [H, W, 4].
+        """Embeds paths of image files, or uint8 arrays [H, W] or [H, W, C] with C of 1, 3 or 4.
 
-        With `whole` it sees all of each, as `search` does, and not the crop that `eval` takes.
+        One such image by itself gives one row. With `whole` it sees all of each, as `search` does,
+        and not the run's central crop.
         """
-        items: list[Any] = [images] if isinstance(images, str | os.PathLike) else list(images)
+        items: list[Any] = [images] if arrays.is_one_image(images) else list(images)
         if not items:
             return self.embed([np.zeros((1, 1), np.uint8)], layer)[:0]
         names = [str(x) if isinstance(x, str | os.PathLike) else "an array" for x in items]

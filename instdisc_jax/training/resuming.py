@@ -33,16 +33,15 @@ def stored_split(
     dataset: Dataset, listed: Split, stored: layout.Manifest, path: epath.Path
 ) -> Split:
     """Returns the run's images in the bank's order. A folder may have gained and lost files."""
-    ids, split = layout.read_ids(path), listed
-    if listed.ids != ids and dataset.folder:
-        split = dataset.train.select(ids)
-    if not same_images(split, path):
+    ids = layout.read_ids(path)
+    split = dataset.with_ids(ids, stored.fingerprint)
+    if split is None:
         raise InputError(
             f"{path} was trained on other data, the {len(ids)} images of "
             f"{stored.settings.data.source}. Choose another --workdir; --init={path} keeps the "
             "weights."
         )
-    comparable = split is not listed and stored.settings.data.fraction == 1
+    comparable = listed.ids != ids and stored.settings.data.fraction == 1
     if comparable and (added := len(set(listed.ids) - set(ids))):
         advice = f"To train on them, give --init={path} and another --workdir."
         log.warning("%d pictures were added after this run began. %s", added, advice)

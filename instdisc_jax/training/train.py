@@ -48,7 +48,9 @@ def train(
         config, path = updated({}, config), paths.locate(workdir)
         validate(config)
         source = config.data.source, config.data.tfds_dir
-        dataset = open_source(*source) if data is None else arrays.open_arrays(data)
+        # A layout that is now found ambiguous must not stop a run that was begun on it.
+        new = not resuming.stored_run(path)
+        dataset = open_source(*source, strict=new) if data is None else arrays.open_arrays(data)
     train_on(dataset, config, path, trust_code, began)
 
 

@@ -22,5 +22,6 @@ def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_che
     assert "raw pixels" in run(site / "bin/instdisc", "train", "demo", *options)
     assert "report.html" in run(site / "bin/instdisc", "report", "runs/demo-demo")
     results = {"bank_only": "equal NumPy", "own_encoder": "same bank", "own_loss": "Margin 0.10"}
+    results["shard_map_loop"] = "as pmap's did"
     for name, words in results.items():
         assert words in run(sys.executable, shutil.copy(ROOT / f"examples/{name}.py", tmp_path))

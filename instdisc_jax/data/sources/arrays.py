@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from instdisc_jax.data import listing
 from instdisc_jax.data.decode import opaque
@@ -17,16 +17,25 @@ from instdisc_jax.errors import InputError
 SOURCE = "python:arrays"  # What a run records of data that came from Python.
 
 
+def is_one_image(images: Any) -> bool:
+    """Returns whether this is an image, and not several. [N, H, 3] is never N narrow ones."""
+    shape = getattr(images, "shape", ())
+    pixels = len(shape) == 2 or len(shape) == 3 and shape[2] in (1, 3, 4)
+    return pixels or isinstance(images, str | os.PathLike | Image.Image)
+
+
 def stored(image: Any) -> Stored:
     """Returns a path's bytes, or the pixels of a uint8 array [H, W] or [H, W, 1, 3 or 4]."""
     if isinstance(image, str | os.PathLike):
         return Path(image).read_bytes()
+    if isinstance(image, Image.Image):  # As an array, a palette's numbers would pass for greys.
+        return opaque(ImageOps.exif_transpose(image))
     array = np.asarray(image)
     pixels = array[..., None] if array.ndim == 2 else array
     if array.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)) or not array.size:
         raise InputError(
             f"An image must be a path or a uint8 array [H, W] or [H, W, 3], not {array.dtype} "
-            f"{list(array.shape)}. Put a single image in a list."
+            f"{list(array.shape)}."
         )
     return opaque(Image.fromarray(pixels)) if pixels.shape[2] == 4 else pixels
 
@@ -36,6 +45,8 @@ def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
     given = dict(data) if isinstance(data, Mapping) else {"images": data}
     if "images" not in given or given.keys() - {"images", "labels", "splits"}:
         raise InputError(f"{source} has {', '.join(given)}; give images, and labels or splits.")
+    if is_one_image(given["images"]):
+        raise InputError(f"{source} is one image; give [N, H, W], [N, H, W, 3] or a list of them.")
     # Not by index, which a pandas column would take for a key.
     given = {k: np.asarray(x) if hasattr(x, "shape") else list(x) for k, x in given.items()}
     images = given["images"]

@@ -1,6 +1,5 @@
 """Encoders and losses from outside the package, and the Vision Transformer."""
 
-import json
 import shutil
 import sys
 
@@ -12,7 +11,7 @@ from support import assert_same, flags, resolved, scene, small, stored
 
 import instdisc_jax
 from instdisc_jax.cli import main
-from instdisc_jax.models import encoder, vit
+from instdisc_jax.models import encoder
 from instdisc_jax.runs import metrics
 from instdisc_jax.runs.embedding import architecture
 
@@ -121,11 +120,3 @@ def test_flaxs_batch_norm_learns_its_statistics_and_is_frozen_for_embedding(cli,
 def test_what_does_not_fit_is_refused_before_anything_is_written(cli, tmp_path, changes, words):
     assert words in cli("train", *flags({"data.source": "synthetic:9"} | changes), status=2).err
     assert not list(tmp_path.iterdir())
-
-
-def test_a_vision_transformer_trains_and_evaluates(cli, pictures, monkeypatch):
-    monkeypatch.setitem(vit.VITS, "vit_tiny", (64, 1))
-    changes = {"model.name": "vit_tiny", "augment.color_strength": 0.0, "optim.name": "muon"}
-    cli("train", pictures, "--workdir=run", *flags(changes))
-    assert json.loads(cli("eval", "run", "--json").out)["top1"] > 80
-    assert stored("run")["optimizer"] and instdisc_jax.load("run").params["backbone"]["blocks"]

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -255,3 +256,15 @@ def test_help_imports_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "duplicates" in result.stdout
     assert not {"jax", "numpy"} & {line.split()[-1] for line in result.stderr.splitlines()}
+
+
+def test_a_run_begun_on_an_older_reading_of_a_folder_resumes_with_its_ids(cli, pictures, trained):
+    """Releases took Training/ and Testing/ for classes, and trained on both."""
+    folder = shutil.copytree(pictures / "train", "data/Training")
+    shutil.copytree(pictures / "val", "data/Testing")
+    ids = sorted(str(path.relative_to("data")) for path in Path("data").rglob("*.png"))[:43]
+    Path("data/old.csv").write_text("\n".join(["path", *ids]))
+    cli("train", "data/old.csv", "--workdir=run", *flags({"train.stop_after_steps": 3}))
+    Path("data/old.csv").unlink()
+    assert "Resuming at step 3" in cli("train", Path(folder).parent, "--workdir=run", *flags()).err
+    assert instdisc_jax.load("run").ids == ids and ids[0].startswith("Testing/")

@@ -149,7 +149,7 @@ def _tile_side(x: Maps) -> int:
 
 @functools.cache
 def _transforms(m: int) -> tuple[Matrix, Matrix, Matrix]:
-    """Returns A, G and Bᵀ, by Toom-Cook: evaluate at the points and at infinity, and interpolate."""
+    """Returns A, G and Bᵀ, by Toom-Cook: evaluate at the points and infinity, and interpolate."""
 
     def evaluate(terms: int) -> Matrix:
         return np.r_[np.vander(_POINTS[m], terms, increasing=True), np.eye(terms)[-1:]]

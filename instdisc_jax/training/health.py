@@ -13,7 +13,7 @@ class Health:
         loss = settings.loss
         self.cure = "Lower optim.learning_rate"
         if loss.name == "nce" and loss.z_momentum == 1:
-            self.cure = "A frozen Z suits only the paper's data: set --loss.z_momentum=0.9"
+            self.cure = "A frozen Z suits only the paper's data: set --config.loss.z_momentum=0.9"
         self._rising = loss.ramp * settings.train.epochs  # Until then, the loss gains weight.
         self._gained = loss.bank_weight + loss.soft_weight + loss.proximal
         self._chance = math.log(loss.negatives + 1)  # What a bank term starts from.
@@ -42,8 +42,8 @@ class Health:
         if values["data_wait"] > 0.2 and step >= 20:
             warnings["starved"] = (
                 f"The devices spend {values['data_wait']:.0%} of their time waiting for data. "
-                "For large photos set --settings.data.cache_dir; on a slow disk or bucket raise "
-                "--settings.data.workers."
+                "For large photos set --config.data.cache_dir; on a slow disk or bucket raise "
+                "--config.data.workers."
             )
         for topic, warning in warnings.items():
             if topic not in self._warned:

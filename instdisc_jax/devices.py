@@ -78,18 +78,18 @@ pmap = Pmapped
 
 @functools.cache
 def _mesh() -> Mesh:
-    """All devices in pmap's order, which is host by host."""
+    """Returns all devices in pmap's order, which is host by host."""
     hosts = range(jax.process_count())
     return Mesh([device for host in hosts for device in jax.local_devices(host)], (AXIS,))
 
 
 def _put(tree: PyTree) -> PyTree:
-    """This host's [L, ...] to mapped arrays."""
+    """Turns this host's arrays [L, ...] into mapped arrays."""
     return jax.make_array_from_process_local_data(global_sharding(True), tree)
 
 
 def _this_host(x: Shaped[Array, "P ..."]) -> Shaped[Array, "L ..."]:
-    """The same buffers."""
+    """Returns this host's part of a mapped array, without a copy."""
     return jax.make_array_from_single_device_arrays(
         (jax.local_device_count(), *x.shape[1:]),
         NamedSharding(_mesh().local_mesh, _spec(True)),
@@ -98,40 +98,40 @@ def _this_host(x: Shaped[Array, "P ..."]) -> Shaped[Array, "L ..."]:
 
 
 def replicate(tree: PyTree) -> PyTree:
-    """Host arrays [...] to mapped arrays [P, ...]."""
+    """Turns host arrays [...] into mapped arrays [P, ...]."""
     local = jax.local_device_count()
     return _put(jax.tree.map(lambda x: np.broadcast_to(x, (local, *np.shape(x))), tree))
 
 
 def split(tree: PyTree) -> PyTree:
-    """This host's arrays [L * b, ...] to mapped arrays [P, b, ...]."""
+    """Turns this host's arrays [L * b, ...] into mapped arrays [P, b, ...]."""
     local = jax.local_device_count()
     return _put(jax.tree.map(lambda x: x.reshape(local, len(x) // local, *x.shape[1:]), tree))
 
 
 def first(tree: PyTree) -> PyTree:
-    """Mapped arrays that are the same on every device, to host arrays. Waits for the device."""
+    """Returns the first device's part of mapped arrays, on the host. Waits for the device."""
     return jax.tree.map(lambda x: np.asarray(x.addressable_data(0))[0], tree)
 
 
 def joined(x: Shaped[Array, "P b ..."]) -> Shaped[np.ndarray, "L*b ..."]:
-    """The inverse of `split`. Waits for the device."""
+    """Undoes `split`. Waits for the device."""
     return np.asarray(_this_host(x)).reshape(-1, *x.shape[2:])
 
 
 def round_up(count: int) -> int:
-    """The least multiple of the device count that holds `count` items."""
+    """Returns the least multiple of the device count that holds `count` items."""
     return count + -count % jax.device_count()
 
 
 def host_share(count: int) -> range:
-    """The items that this host's devices take. Those from `count` on are padding."""
+    """Returns the items that this host's devices take. Those from `count` on are padding."""
     size = round_up(count) // jax.process_count()
     return range(jax.process_index() * size, (jax.process_index() + 1) * size)
 
 
 def take_share(x: Shaped[np.ndarray, "N ..."], padding: int = 0) -> Shaped[np.ndarray, "n ..."]:
-    """This host's share of `x`, which every host has whole."""
+    """Returns this host's share of `x`, which every host has whole."""
     rows = host_share(len(x))
     part = x[rows.start : rows.stop]
     if len(part) == len(rows):

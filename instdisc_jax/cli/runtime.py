@@ -58,7 +58,7 @@ def logging_to_stderr() -> Iterator[None]:
 
 
 def hide_closed_loop_errors(error: "sys.UnraisableHookArgs") -> None:
-    """After one write fails, each that was under way would print a traceback over our message."""
+    """Hides the traceback that each write under way prints after another has failed."""
     if str(error.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(error)
 

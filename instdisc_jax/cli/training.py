@@ -41,7 +41,7 @@ def _name(source: str) -> str:
 
 
 def _workdir(preset: str, source: str, init: str) -> str:
-    return f"runs/{Path(preset).stem}-{_name(source)}" + f"-from-{_name(init)}" * bool(init)
+    return f"runs/{Path(preset).stem}-{_name(source)}" + (f"-from-{_name(init)}" if init else "")
 
 
 def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:

@@ -15,7 +15,7 @@ _QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 95]
 
 
 def cached(split: Split, source: str, folder: str, short_side: int) -> Split:
-    """A copy's name comes from its file's path, size and time, so a changed file gets a new one."""
+    """Returns the split, read through copies that are named by each file's path and stamp."""
     root = Path(folder).expanduser().resolve()
 
     def read(row: int) -> Stored:

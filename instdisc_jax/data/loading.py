@@ -39,7 +39,7 @@ def reason(error: OSError) -> str:
 def _load(
     split: Split, rows: Sequence[int], prepare: Prepare, shape: tuple[int, ...], first: int = 0
 ) -> Loaded:
-    """Rows past the end are padding."""
+    """Reads and prepares these rows. Those past the end are padding."""
     loaded = Loaded(np.zeros((len(rows), *shape), np.uint8), np.zeros(len(rows), bool), {}, [])
     for place, row in enumerate(rows):
         try:
@@ -60,7 +60,7 @@ def batches(
     shape: tuple[int, ...],
     using: Workers,
 ) -> Generator[Loaded, None, None]:
-    """A batch of up to `shape` for each number, by its `plan`. Unreadable images are named.
+    """Yields a batch of up to `shape` for each number, by its `plan`. Names unreadable images.
 
     Workers take pieces of batches, so that what they hold does not grow with the batch.
     """
@@ -88,7 +88,7 @@ def batches(
 def each(
     split: Split, rows: Sequence[int], shape: tuple[int, ...], using: Workers, make: Make
 ) -> Generator[Loaded, None, None]:
-    """What `make` gives for each of `rows`, in batches of `shape`. The last may be shorter."""
+    """Yields what `make` gives for `rows`, in batches of `shape`. The last may be shorter."""
 
     def plan(start: int) -> tuple[Sequence[int], Prepare]:
         return rows[start : start + shape[0]], lambda photo, _: make(photo)

@@ -5,12 +5,12 @@ from jaxtyping import Bool, Int, UInt64
 
 
 def steps_per_epoch(num_instances: int, batch_size: int) -> int:
-    """What does not fill a batch waits for another epoch, so no batch holds an image twice."""
+    """Returns the number of whole batches, so that no batch holds an image twice."""
     return max(num_instances // batch_size, 1)
 
 
 def _mix(x: UInt64[np.ndarray, "n"]) -> UInt64[np.ndarray, "n"]:
-    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    """Applies SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB
     return x ^ (x >> 31)
@@ -19,7 +19,7 @@ def _mix(x: UInt64[np.ndarray, "n"]) -> UInt64[np.ndarray, "n"]:
 def shuffled(
     places: Int[np.ndarray, "n"], size: int, seed: int, epoch: int
 ) -> Int[np.ndarray, "n"]:
-    """Entries of a random permutation of `size`, in memory that does not depend on `size`.
+    """Returns entries of a random permutation of `size`, in memory that does not depend on it.
 
     A Feistel network permutes the cells of a square just large enough. A place that lands outside
     `size` goes through it again.
@@ -39,7 +39,7 @@ def shuffled(
 def batch_at(
     step: int, num_instances: int, batch_size: int, seed: int
 ) -> tuple[Int[np.ndarray, "B"], Bool[np.ndarray, "B"]]:
-    """The rows of a step's global batch. Too few images are repeated, and the repeats invalid."""
+    """Returns a step's rows, and which are valid: too few images are repeated to fill a batch."""
     epoch, number = divmod(step, steps_per_epoch(num_instances, batch_size))
     places = number * batch_size + np.arange(batch_size)
     return shuffled(places % num_instances, num_instances, seed, epoch), places < num_instances

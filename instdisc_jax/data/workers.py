@@ -55,6 +55,9 @@ def results(
     work: Callable[[int], T], count: int, threads: int, processes: int
 ) -> Generator[T, None, None]:
     """Yields work(0), work(1) and so on."""
+    if count == 1 and not processes:  # As for one query, which is not worth importing Grain.
+        yield work(0)
+        return
     import grain
 
     threads //= max(processes, 1)
@@ -70,7 +73,7 @@ def results(
 
 @contextlib.contextmanager
 def _script_hidden() -> Iterator[None]:
-    """Python runs the user's script again in each new process, unless its name is __main__."""
+    """Keeps Python from running the user's script again in each new process."""
     script = sys.modules["__main__"]
     spec, script.__spec__ = script.__spec__, ModuleSpec("__main__", None)
     try:
@@ -80,7 +83,7 @@ def _script_hidden() -> Iterator[None]:
 
 
 def _follow_parent(*_: int) -> None:
-    """A worker process leaves signals to the trainer, and ends with it even after SIGKILL."""
+    """Makes a worker process ignore signals, and end with the trainer even after SIGKILL."""
 
     def watch(wait: Callable[[], None]) -> None:
         wait()

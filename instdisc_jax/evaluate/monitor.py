@@ -22,16 +22,16 @@ _MOST_LOOKUPS = 1024  # A label may cost reading its image.
 _SAMPLE, _NEAREST = 512, 10
 
 
-def _look(
+def _sample_rows(
     bank: Bank, tags: Int[Array, "R"], rows: Int[Array, "b"]
 ) -> tuple[Float[Array, "q D"], Int[Array, "q k"]]:
-    """All devices' rows, and the rows nearest to each, itself included."""
+    """Returns all devices' `rows`, and the rows nearest to each, itself included."""
     sample = axis.gather(bank.read(rows), devices.AXIS)
     return sample, neighbors.search(bank.shard, tags, sample, _NEAREST + 1)[1]
 
 
 def dimensions(points: Float[np.ndarray, "n D"]) -> float:
-    """The participation ratio: the number of directions, if all that are used were used equally."""
+    """Returns the participation ratio: about how many directions the points spread over."""
     centred = (points - points.mean(0)).astype(np.float64)
     gram = centred.T @ centred
     return float(gram.trace() ** 2 / max(np.square(gram).sum(), 1e-12))
@@ -40,8 +40,8 @@ def dimensions(points: Float[np.ndarray, "n D"]) -> float:
 class Monitor:
     def __init__(self, settings: Settings, dataset: Dataset, trained_on: Split):
         self._settings, self._dataset, self._split = settings, dataset, trained_on
-        self._look = devices.pmap(_look)
-        self._reviewed = self._hopeless = False
+        self._sample_rows = devices.pmap(_sample_rows)
+        self._reviewed = self._unlabelled = False
 
     def __call__(self, state: State, values: dict[str, Any], evaluating: bool) -> dict[str, float]:
         found = self._relatives(values["relatives"]) if "relatives" in values else {}
@@ -54,11 +54,11 @@ class Monitor:
         return labelled.all_labels(self._split)
 
     def _bank(self, state: State, similarity: float) -> dict[str, float]:
-        """How stale the rows are, how spread, and how alike an image's nearest negatives are."""
+        """Measures how stale and how spread the rows are, and how alike the nearest negatives."""
         count, known = len(self._split), bool(self._dataset.classes)
         rows = np.random.default_rng(0).choice(count, min(count, _SAMPLE), False)
         shares = [devices.take_share(x.astype(np.int32), -1) for x in (np.arange(count), rows)]
-        found = self._look(state["bank"], *devices.split(shares))
+        found = self._sample_rows(state["bank"], *devices.split(shares))
         sample, nearest = (x[: len(rows)] for x in devices.first(found))
         metrics = {"bank_dimensions": dimensions(sample)}
         text = f"The bank's rows are {similarity:.2f} like fresh embeddings, and spread over "
@@ -73,9 +73,9 @@ class Monitor:
         return metrics
 
     def _knn(self, state: State) -> dict[str, float]:
-        """Accuracy against the bank, which stays where it is. Empty without labels."""
+        """Returns the accuracy against the bank, or nothing without labels."""
         test, voting = self._dataset.test, self._settings.eval
-        if test is None or self._hopeless:
+        if test is None or self._unlabelled:
             return {}
         try:
             labelled.test_split(self._dataset)
@@ -84,7 +84,7 @@ class Monitor:
             if not self._reviewed:
                 labelled.review(self._dataset, self._labels, labels, self._split)
         except InputError as error:
-            self._hopeless = True
+            self._unlabelled = True
             log.warning("kNN is skipped. %s", error)
             return {}
         self._reviewed, queries = True, devices.from_all_hosts(values)
@@ -95,7 +95,7 @@ class Monitor:
         return {"bank_knn_top1": accuracy["top1"], "bank_knn_top5": accuracy["top5"]}
 
     def _relatives(self, rows: Int[np.ndarray, "B 1+K"]) -> dict[str, float]:
-        """Given images' rows and their relatives', the percentage that share the image's class."""
+        """Returns the percentage of relatives that share their image's class."""
         if not self._dataset.classes:
             return {}
         rows = rows[rows[:, 0] >= 0][: max(_MOST_LOOKUPS // rows.shape[1], 1)]

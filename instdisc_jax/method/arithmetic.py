@@ -22,7 +22,7 @@ def normalize(x: Float[Array, "*batch D"]) -> Float[Array, "*batch D"]:
 
 
 def pack(rows: Rows, like: Any) -> Rows:
-    """bfloat16 is held as uint16. Else XLA on a CPU converts a whole array at every access."""
+    """Casts rows for storage. bfloat16 is held as uint16, or a CPU converts it at each access."""
     return rows.astype(jnp.bfloat16).view(np.uint16) if like.dtype == np.uint16 else rows
 
 

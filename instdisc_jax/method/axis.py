@@ -21,7 +21,7 @@ def total(tree: PyTree, name: Name) -> PyTree:
 
 
 def mean(tree: PyTree, name: Name) -> PyTree:
-    """Whole numbers, such as counters, are taken to be the same everywhere."""
+    """Averages over devices. Whole numbers, such as counters, are taken to be the same on all."""
     return jax.tree.map(
         lambda x: lax.pmean(x, name) if name and jnp.issubdtype(x, jnp.floating) else x, tree
     )

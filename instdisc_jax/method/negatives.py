@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 
 def _rows(offset: Int[Array, "*K"], strata: Array, count: int, rows: int) -> Int[Array, "*K"]:
-    """(stratum * N + offset) // M for offsets below N, without overflowing int32."""
+    """Returns (stratum * N + offset) // M for offsets below N, without overflowing int32."""
     whole, rest = np.divmod(np.arange(count, dtype=np.int64) * rows, count)
     return jnp.int32(whole)[strata] + (jnp.int32(rest)[strata] + offset) // count
 
@@ -22,7 +22,7 @@ def shared(key: PRNGKeyArray, count: int, rows: int) -> Int[Array, "M"]:
 def per_image(
     key: PRNGKeyArray, strata: Int[Array, "m"], batch_size: int, count: int, rows: int
 ) -> Int[Array, "B m"]:
-    """Every image's draws in these strata, whichever others are asked for."""
+    """Returns every image's draws in these strata, whichever others are asked for."""
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, strata)
     offset = jax.vmap(lambda k: jax.random.randint(k, (batch_size,), 0, rows), 0, 1)(keys)
     return _rows(offset, strata, count, rows)

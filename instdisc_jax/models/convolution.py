@@ -89,7 +89,7 @@ def _patches(x: Maps, size: int, stride: int, padding: int) -> Float[Array, "pix
 
 
 def _add_patches(x: Maps, like: Maps, size: int, stride: int, padding: int) -> Maps:
-    """The transpose of `_patches`. JAX's own pads between pixels, which a CPU does slowly; so the
+    """Transposes `_patches`. JAX's transpose pads between pixels, which a CPU does slowly; so the
     taps that land on each phase of the stride are summed, and the phases interleaved.
     """
     for axis in 1, 2:
@@ -208,7 +208,7 @@ def _winograd(matmul: Product, x: Maps, kernel: Kernel) -> Maps:
 def _winograd_backward(
     matmul: Product, saved: tuple[Maps, Kernel], dy: Maps
 ) -> tuple[Maps, Kernel]:
-    """dx is dy convolved with the turned kernel. As ⟨x, dx⟩ = ⟨y, dy⟩, the kernel's gradient is
+    """Convolves dy with the turned kernel for dx. As ⟨x, dx⟩ = ⟨y, dy⟩, the kernel's gradient is
     that of ⟨x, dx⟩ too; so the one transform of dy serves both.
     """
     x, kernel = saved

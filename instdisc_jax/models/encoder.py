@@ -122,7 +122,7 @@ def _flat(state: nnx.State) -> dict[tuple[Any, ...], Any]:
 
 
 def _as_stored(flat: dict[tuple[Any, ...], Any]) -> Weights:
-    """A checkpoint's keys are text, even for places in a list."""
+    """Nests the arrays under text keys, as a checkpoint has them even for places in a list."""
     return unflatten_dict({tuple(map(str, path)): x for path, x in flat.items()})
 
 

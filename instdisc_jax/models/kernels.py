@@ -32,7 +32,7 @@ def _xla_max_pool(x: Maps, size: int, padding: int) -> Maps:
 
 
 def _sliced_max_pool(x: Maps, size: int, padding: int) -> Maps:
-    """On a CPU, its gradient takes half as long as XLA's."""
+    """Pools by comparing slices. On a CPU, its gradient takes half as long as XLA's."""
     x = jnp.pad(x, ((0, 0), *((padding, padding),) * 2, (0, 0)), constant_values=-jnp.inf)
     for side in 2, 1:
         reach = x.shape[side] - size + 1

@@ -19,7 +19,7 @@ def bfloat16_product(a: Left, b: Right) -> Float[Array, "*batch M N"]:
 
 
 def _backward(saved: tuple[Left, Right], dy: Float[Array, "*batch M N"]) -> tuple[Left, Right]:
-    """JAX's own gradient would multiply the float32 `dy` as it is."""
+    """Rounds `dy` too, which JAX's own gradient would multiply in float32."""
     a, b = saved
     return bfloat16_product(dy, b.mT), bfloat16_product(a.mT, dy)
 

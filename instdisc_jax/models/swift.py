@@ -14,7 +14,7 @@ _PATCH = 4
 
 
 def _whitening() -> Float[np.ndarray, "48 48"]:
-    """Decorrelates a patch of a typical photo, whose near pixels, and colours, are much alike."""
+    """Returns the matrix that decorrelates the pixels and colours of a typical photo's patch."""
     places = np.indices((_PATCH, _PATCH)).reshape(2, -1)
     distance = np.hypot(*(places[:, :, None] - places[:, None]))
     values, vectors = np.linalg.eigh(np.kron(0.92**distance, 0.9 + 0.1 * np.eye(3)))
@@ -32,7 +32,7 @@ class Swift(nnx.Module):
         self.width = width
 
     def _stem(self, x: Maps) -> Maps:
-        """Whitening the kernel does what whitening every patch would, at no cost."""
+        """Convolves whitened patches, at no cost, by whitening the kernel instead."""
         kernel = self.stem.kernel[...]
         kernel = jnp.reshape(_whitening() @ kernel.reshape(3 * _PATCH**2, -1), kernel.shape)
         return self.stem(x, kernel)

@@ -39,7 +39,7 @@ class LayerNorm(nnx.Module):
 
 
 def _gelu(x: Tokens) -> Tokens:
-    """JAX's exact GELU uses erfc, which a CPU computes several times more slowly than erf."""
+    """Computes the exact GELU by erf. JAX's uses erfc, which is slower on a CPU."""
     return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
 
 

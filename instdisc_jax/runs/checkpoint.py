@@ -34,13 +34,13 @@ class Damaged(RunError):
 
 
 def steps(run: epath.Path) -> list[int]:
-    """Of the checkpoints that were saved whole, oldest first."""
+    """Returns the steps of the checkpoints that were saved whole, oldest first."""
     found = [p for p in paths.children(run / "checkpoints") if p.name.isdecimal()]
     return sorted(int(p.name) for p in found if not paths.is_url(p) or (p / _MARKER).exists())
 
 
 def newest(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
-    """The newest step for which `attempt` finds no damage, and what it gives."""
+    """Returns the newest step for which `attempt` finds no damage, and what it gives."""
     if not (kept := steps(run)):
         raise InputError(f"{run} has no checkpoint yet; train it first.")
     *older, step = kept
@@ -68,7 +68,7 @@ def _bit_sum(x: Any) -> Any:
 
 
 def _checksum(tree: PyTree) -> np.ndarray:
-    """Orbax does not notice flipped bits. This sum does, whatever the sharding and zero padding."""
+    """Sums the bits, whatever the sharding and padding. Orbax does not notice flipped ones."""
 
     def of(x: Any) -> int:
         if isinstance(x, jax.Array) and not x.is_fully_replicated:
@@ -79,7 +79,7 @@ def _checksum(tree: PyTree) -> np.ndarray:
 
 
 def _read(path: epath.Path, args_for: Callable[[Tree], Tree]) -> Tree:
-    """`args_for` takes the stored tree's shapes, and says how to restore the parts wanted."""
+    """Restores the parts that `args_for`, given the stored tree's shapes, asks for."""
     problem, tree, outage = "", {}, False
     try:
         # Unlike a Checkpointer, the handler does not wait for hosts that have failed.
@@ -108,14 +108,14 @@ def _as_numpy(stored: PyTree) -> PyTree:
 
 
 def read(run: epath.Path, step: int, names: Sequence[str]) -> Tree:
-    """These parts of a checkpoint, as NumPy arrays. A part with no arrays is not stored."""
+    """Returns these parts of a checkpoint, in NumPy. A part with no arrays is not stored."""
     path = run / "checkpoints" / str(step)
     found = _read(path, lambda x: {k: _as_numpy(x[k]) for k in names if k in x["checksums"]})
     return {name: found.get(name, {}) for name in names}
 
 
 def _key_names(path: Sequence[Any], format_1: bool = False) -> tuple[str, ...]:
-    """Places in Optax's tuples are left out, so that it may regroup its states."""
+    """Returns an array's stored name. It omits places in tuples, which Optax may regroup."""
     if path[0].key == "optimizer":
         path = [key for key in path if not isinstance(key, jax.tree_util.SequenceKey)]
     names = [jax.tree_util.keystr((key,), simple=True) for key in path]
@@ -133,7 +133,7 @@ def _as_dicts(tree: PyTree, format_1: bool = False) -> Tree:
 
 
 def require_fit(stored: Tree, wanted: Tree, run: epath.Path | str) -> None:
-    """Outside code may have changed since it was trained, and Orbax would not say so."""
+    """Refuses stored arrays of other shapes, as after a change to outside code."""
     found = flatten_dict(stored)
     for path, x in flatten_dict(wanted).items():
         if path != ("bank",) and (path not in found or tuple(found[path].shape) != np.shape(x)):
@@ -148,7 +148,7 @@ def _sharded(state: PyTree) -> PyTree:
 
 
 def restore(run: epath.Path, like: PyTree) -> tuple[int, PyTree]:
-    """The newest sound state, mapped. `like` has the shapes of its global arrays.
+    """Returns the newest sound state, mapped. `like` has the shapes of its global arrays.
 
     Each host reads only its own rows of the bank. Damaged checkpoints are renamed, to stay clear
     of the steps that will be saved again.

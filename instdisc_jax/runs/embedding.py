@@ -93,7 +93,7 @@ class Embedder:
     def of(
         cls, settings: Settings, weights: Any, layer: str = "embedding", whole: bool = False
     ) -> "Embedder":
-        """With `whole` it sees all of each picture, whatever the config's crop."""
+        """Returns an embedder. With `whole` it sees all of each picture, and not the run's crop."""
         data, most = settings.data, settings.eval.batch_size
         crop = () if whole else (data.eval_crop, data.eval_fit, data.eval_filter)
         framing, workers = Framing(data.image_size, *crop), Workers(data.workers, data.processes)

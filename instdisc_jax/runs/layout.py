@@ -50,7 +50,7 @@ def _read_json(path: epath.Path) -> Any:
 
 
 def read_derived(path: epath.Path, *keys: str) -> dict[str, Any]:
-    """A JSON object that can be made again. Empty if it is missing, or damaged or lacks `keys`."""
+    """Reads a JSON object that can be made again. Empty if missing, damaged or without `keys`."""
     content = None
     if not path.exists():
         return {}
@@ -102,7 +102,7 @@ def claim(path: epath.Path) -> Iterator[None]:
 
 
 def require_owner(path: epath.Path) -> None:
-    """To call before saving or deleting a checkpoint."""
+    """Raises if another trainer has taken over. Call it before saving or deleting."""
     with contextlib.suppress(FileNotFoundError):
         if (path / "owner").read_bytes() != _TOKEN:
             raise RunError(f"Another trainer has taken over {path}, so this one stops.")

@@ -23,7 +23,7 @@ _LAST_UPLOAD_SECONDS = 20
 
 
 def read(path: epath.Path) -> list[dict[str, Any]]:
-    """One record for each logged step. A line that a kill cut short is passed over."""
+    """Returns a record for each logged step, passing over a line that a kill cut short."""
     file, records = path / "metrics.jsonl", []
     for line in file.read_bytes().splitlines() if file.exists() else []:
         with contextlib.suppress(ValueError):
@@ -33,7 +33,7 @@ def read(path: epath.Path) -> list[dict[str, Any]]:
 
 @contextlib.contextmanager
 def _without_torch() -> Iterator[None]:
-    """tensorboardX imports PyTorch wherever that is installed, which takes seconds."""
+    """Hides PyTorch from tensorboardX, which would take seconds to import it."""
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     try:
         yield

@@ -44,7 +44,9 @@ class Run:
         self.path, self.step, self._trusted = path, step, trusted
         self.settings, self.num_instances = manifest.settings, manifest.num_instances
         eager = 0 < 4 * self.num_instances * self.settings.model.dim <= _EAGER_BANK_BYTES
-        self._stored = checkpoint.read(path, step, ["params", "stats"] + ["bank"] * eager)
+        self._stored = checkpoint.read(
+            path, step, ["params", "stats", *(["bank"] if eager else [])]
+        )
         self.params: Weights = self._stored["params"]
         self.stats: Weights = self._stored["stats"]
         for name in "loss", "classifier":  # The latter in format 1.
@@ -100,12 +102,12 @@ class Run:
             return self.embed([np.zeros((1, 1), np.uint8)], layer)[:0]
         names = [str(x) if isinstance(x, str | os.PathLike) else "an array" for x in items]
         features = self.embedder(layer, whole)(
-            _Strict(names, lambda row: arrays.stored(items[row]))
+            _RaisingSplit(names, lambda row: arrays.stored(items[row]))
         )
         return devices.from_all_hosts(features.values)[: len(items)]
 
 
-class _Strict(Split):
+class _RaisingSplit(Split):
     def note(self, failures: dict[int, str]) -> None:
         for row, reason in failures.items():
             raise InputError(f"Cannot read {self.ids[row]}: {reason}.")

@@ -21,8 +21,10 @@ def request_stop(*_: Any) -> None:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """Within it, a signal only sets `devices.stop.requested`."""
-    numbers = [signal.SIGINT] + [signal.SIGTERM] * (not jax.distributed.is_initialized())
+    """Makes signals only set `devices.stop.requested`."""
+    numbers = (
+        [signal.SIGINT] if jax.distributed.is_initialized() else [signal.SIGINT, signal.SIGTERM]
+    )
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     previous = {number: signal.signal(number, request_stop) for number in numbers}

@@ -41,7 +41,7 @@ def nce(
     """Returns NCE. Z comes from the first batch and is then a running mean, which 1 freezes."""
 
     def next_log_z(old: Scalar, scores: tuple[Array, Array], index: Index, bank: Bank) -> Scalar:
-        """A batch's estimate is Z = N · mean(exp(score)), over all devices, positives included."""
+        """Updates log Z. A batch's estimate is N · mean(exp(score)), positives included."""
         known = jnp.isfinite(old)
         # Once Z is frozen, the sum is not worth computing.
         each = jax.lax.cond(known & (z_momentum == 1), lambda x, _: x, log_total, *scores)

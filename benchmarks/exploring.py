@@ -1,4 +1,9 @@
-"""Whole commands' time and memory, on 10,000 and 100,000 of CIFAR-10 and Fashion-MNIST."""
+"""Whole commands on a stored gallery: their time and memory, the index's recall, and a kill.
+
+jobs    generates embeddings, stores them as those of synthetic:N, and runs each job on them
+recall  compares the index with an exact search, on those embeddings or on those of --file
+kill    kills the embedding of --source half way, and counts what the second start redoes
+"""
 
 import os
 import shutil
@@ -7,33 +12,115 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import folders
-from benchmarks.measuring import MAIN, parser
+import numpy as np
+
+import instdisc_jax
+from benchmarks.measuring import MAIN, apart, parser
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.evaluate import approximate, neighbors
+from instdisc_jax.gallery import sketches, store
+
+
+def generated(labels: np.ndarray, width: int) -> np.ndarray:
+    """Returns unit vectors in 30 overlapping groups a class. Each group spreads over 16 directions
+    of its own, with noise in all.
+    """
+    random, points = np.random.default_rng(0), np.empty((len(labels), width), np.float32)
+    groups = 30 * labels + random.choice(30, len(labels), p=random.dirichlet(np.ones(30)))
+    centres = random.standard_normal((labels.max() + 1, width), np.float32)
+    for group in np.unique(groups):
+        rows = np.flatnonzero(groups == group)
+        offset, *axes = random.standard_normal((17, width), np.float32)
+        spread = random.standard_normal((len(rows), 16), np.float32) @ axes / 4
+        noise = random.standard_normal((len(rows), width), np.float32)
+        points[rows] = neighbors.unit(centres[group // 30] + 0.7 * offset + spread + 0.5 * noise)
+    return points
+
+
+def store_generated(workdir: Path, source: str) -> None:
+    run, dataset = instdisc_jax.load(workdir), open_source(source)
+    split = dataset.whole()
+    notes = np.broadcast_to(np.zeros(1, sketches.NOTES), len(split))
+    points = generated(split.labels(), run.settings.model.dim)
+    gallery = store.Gallery(list(split.ids), points, notes, [""] * len(split), split, dataset)
+    store.adopt(run, gallery, points)
+
+
+def start(*arguments: object) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen([*MAIN, *map(str, arguments)], stdout=subprocess.DEVNULL)
 
 
 def cost(*arguments: object) -> str:
-    start = time.perf_counter()
-    child = subprocess.Popen([*MAIN, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
+    began = time.perf_counter()
+    _, status, usage = os.wait4(start(*arguments).pid, 0)
     assert not status
-    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1e3:.0f} MB"
+    return f"{time.perf_counter() - began:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.1f} GB"
+
+
+def jobs(run: Path, count: int, only: list[str] | None) -> None:
+    source, out = f"synthetic:{count - 1000}", run.parent / "out"  # It adds 1,000 test pictures.
+    apart(store_generated, run, source)  # A child's peak memory would start from ours.
+    gallery, table = f"--gallery={source}", f"--out={out}.csv"
+    commands = {
+        "search": ["train/0", gallery],
+        "select": ["--count=100", gallery],
+        "cluster": [gallery, table],
+        "classify": [source, "--gallery=synthetic:1000", f"--out={out}-classes.csv"],
+        "embed": [source, "--whole", f"--out={out}.npz"],
+        "outliers": [gallery, f"--out={out}-outliers.csv"],
+        "labels": [gallery, f"--out={out}-labels.csv"],
+    }
+    for name in only or commands:
+        print(f"| `{name}` | {cost(name, run, *commands[name])} |", flush=True)
+
+
+def recall(points: np.ndarray) -> None:
+    queries = points[store.sample(len(points), 1000)]
+    index = approximate.Index(points, np.arange(len(points)))
+    for k in 5, 50:  # As `outliers` and `labels` ask. A query's first match is itself.
+        exact, found = neighbors.nearest(points, queries, k + 1)[1], index.search(queries, k + 1)[1]
+        share = (exact[:, 1:, None] == found[:, None]).any(2).mean()
+        print(f"Recall of the {k} nearest among {len(points):,}: {share:.1%}")
+
+
+def kill(run: Path, source: str) -> None:
+    command = "embed", run, source, "--whole", f"--out={run.parent / 'out.npz'}"
+    began = time.perf_counter()
+    assert not start(*command).wait()
+    whole, total = time.perf_counter() - began, len(np.load(run.parent / "out.npz")["ids"])
+    shutil.rmtree(run / "galleries")
+    child = start(*command)
+    time.sleep(whole / 2)
+    child.kill()
+    child.wait()
+    saved = sum(len(np.load(x)["embeddings"]) for x in run.glob("galleries/*.parts/*.npz"))
+    began = time.perf_counter()
+    assert not start(*command).wait()
+    second = time.perf_counter() - began
+    print(f"{total:,} pictures take {whole:.0f} s. Killed after {whole / 2:.0f} s, with {saved:,}")
+    print(f"saved, the second start takes {second:.0f} s: {second - whole / 2:.0f} s are lost.")
 
 
 def main() -> None:
     options = parser(__doc__)
+    options.add_argument("stage", choices=("jobs", "recall", "kill"))
     options.add_argument("run")
-    options.add_argument("source", help="CIFAR-10")
+    options.add_argument("--count", type=int, default=1_000_000)
+    options.add_argument("--only", nargs="+", metavar="JOB")
+    options.add_argument("--file", help="of `instdisc embed`")
+    options.add_argument("--source")
     given = options.parse_args()
-    print("| Pictures | First `search` | `search` | `select --count=100` | `duplicates` |")
-    for count in 10_000, 100_000:
-        with tempfile.TemporaryDirectory() as root:
-            for n, source in enumerate((given.source, "fashion")):
-                split = folders.drawn(folders.opened(source).train, count // 2)
-                folders.write(split, Path(root, f"pictures/{n}"))
-            run = shutil.copytree(given.run, f"{root}/run"), f"--gallery={root}/pictures"
-            commands = [("search", *run, "0/000000.jpg")] * 2
-            commands += [("select", *run, "--count=100"), ("duplicates", *run, "--json")]
-            print(f"| {count:,} |", *(f"{cost(*x)} |" for x in commands), flush=True)
+    with tempfile.TemporaryDirectory() as root:
+        run = shutil.copytree(given.run, Path(root, "run"))
+        if given.stage == "jobs":
+            jobs(run, given.count, given.only)
+        elif given.stage == "kill":
+            kill(run, given.source)
+        elif given.file:
+            recall(np.load(given.file)["embeddings"])
+        else:
+            width = instdisc_jax.load(run).settings.model.dim
+            recall(generated(np.arange(given.count) % 10, width))
 
 
 if __name__ == "__main__":

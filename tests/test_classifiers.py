@@ -11,7 +11,7 @@ from support import ROOT, unit
 
 import instdisc_jax
 from instdisc_jax import devices
-from instdisc_jax.evaluate import cached, labelled, neighbors, results, solver
+from instdisc_jax.evaluate import cached, knn, labelled, neighbors, results, solver
 
 DEMO = np.load(ROOT / "instdisc_jax/data/fashion_mnist.npz")
 
@@ -31,8 +31,12 @@ def top1(kind, train=TRAIN, test=TEST, **options):
     return results.accuracy(cached.classify(kind, train, test, **options)[0], test.labels)["top1"]
 
 
+@pytest.mark.parametrize("few_pairs", [0, 2**25], ids=["devices", "host"])
 @pytest.mark.parametrize(("count", "k"), [(3, 10), (203, 200), (20_001, 7)])
-def test_nearest_is_exact(count, k):
+def test_nearest_is_exact(count, k, few_pairs, monkeypatch):
+    monkeypatch.setattr(neighbors, "_FEW_PAIRS", few_pairs)
+    monkeypatch.setattr(neighbors, "_PIECE", 8 * 20_000 if few_pairs else 2**25)
+    monkeypatch.setattr(neighbors, "_BLOCK", 200 if few_pairs else 2**16)
     rng = np.random.default_rng(0)
     gallery, queries = unit(rng, count, 8), unit(rng, 513, 8)
     similarity, rows = neighbors.nearest(3 * gallery, 2 * queries, k)
@@ -40,6 +44,31 @@ def test_nearest_is_exact(count, k):
     np.testing.assert_allclose(similarity, -np.sort(-scores)[:, :k], atol=1e-5)
     np.testing.assert_allclose(similarity, np.take_along_axis(scores, rows, 1), atol=1e-5)
     assert all(len(set(row)) == min(k, count) for row in rows.tolist())
+
+
+def test_the_index_finds_nearly_all_neighbours_and_only_those_wanted(monkeypatch, caplog):
+    points, rows = np.float32(TEST.values[:2000]), np.arange(2000)
+    similarity, exact = neighbors.others(points, rows, 10, rows % 4 > 0)
+    monkeypatch.setattr(neighbors, "_MOST_EXACT_ON_CPU", 0)
+    with caplog.at_level("INFO", "instdisc_jax"):
+        near, found = neighbors.others(points, rows, 10, rows % 4 > 0)
+    assert "Indexing" in caplog.text and (found % 4 > 0).all() and (found != rows[:, None]).all()
+    assert (found[:, :, None] == exact[:, None]).any(1).mean() > 0.98
+    np.testing.assert_allclose(near.mean(0), similarity.mean(0), atol=1e-3)
+
+
+@pytest.mark.parametrize("unlabelled", [10, 250])
+def test_leaving_one_out_is_the_vote_of_all_other_rows(unlabelled):
+    points, labels = neighbors.unit(TEST.values[:300]), TEST.labels[:300].copy()
+    labels[:unlabelled] = -1
+    scores = np.where((labels >= 0) & ~np.eye(300, dtype=bool), points @ points.T, -np.inf)
+    weights = np.exp(scores / 0.1) * (scores >= np.sort(scores)[:, -7, None])
+    expected = (weights @ np.eye(10)[labels]).argmax(1)
+    np.testing.assert_array_equal(knn.leave_one_out(points, labels, 7, 0.1)[:, 0], expected)
+
+
+def test_the_default_k_is_small_for_few_labels_and_the_papers_for_its_data():
+    assert [knn.default_k(n, 200) for n in (2, 100, 3068, 50_000, 10**6)] == [1, 5, 28, 200, 200]
 
 
 def test_knn_predict_takes_any_class_ids_and_a_cold_temperature():

@@ -139,15 +139,25 @@ def test_named_clusters_are_a_gallery_for_classify(cli, trained, pictures, tmp_p
     assert rows == sorted(rows, key=lambda x: (x["cluster"], -x["similarity"]))
     size = sum(x["cluster"] == 0 for x in rows)
     assert printed[:2] == [f"Cluster 0: {size} of 74 pictures", f"  {rows[0]['id']}"]
-    for row in listed:
+    for row in {x["cluster"]: x for x in listed}.values():  # One row names its cluster.
         row["label"] = f"group {row['cluster']}"
     named = spreadsheet.csv(list(listed[0]), [list(x.values()) for x in listed])
     (tmp_path / "groups.csv").write_bytes(named)
     found = cli("classify", trained, pictures, "--gallery=groups.csv", "--k=1", "--json")
-    assert {x["id"]: x["label"] for x in found.json} == {x["id"]: x["label"] for x in listed}
+    expected = {x["id"]: f"group {x['cluster']}" for x in rows}
+    assert {x["id"]: x["label"] for x in found.json} == expected
     assert "Accuracy" not in found.err  # The folder's classes are not the groups' names.
     assert "a list with labels" in cli("cluster", trained, "--out=groups.csv", status=2).err
     assert (tmp_path / "groups.csv").read_bytes() == named
+
+
+@pytest.mark.parametrize("command", ["select", "cluster"])
+def test_pictures_that_are_no_files_can_be_labelled_too(cli, trained, tmp_path, command):
+    cli(command, trained, "--gallery=synthetic:4", "--count=2", "--out=list.csv")
+    rows = [x | {"label": x["id"]} for x in table("list.csv")]
+    (tmp_path / "list.csv").write_bytes(spreadsheet.csv(list(rows[0]), map(dict.values, rows)))
+    found = cli("classify", trained, "synthetic:4", "--gallery=list.csv", "--k=1", "--json").json
+    assert {x["id"] for x in found if x["label"] == x["id"]} == {x["id"] for x in rows}
 
 
 def test_the_worked_example_names_groups_and_classifies(trained, pictures, monkeypatch, capsys):
@@ -162,7 +172,8 @@ def test_the_worked_example_names_groups_and_classifies(trained, pictures, monke
 
 
 @pytest.mark.parametrize("classes", [2, 7])
-def test_clusters_are_found_with_and_without_their_count(classes):
+def test_clusters_are_found_with_and_without_their_count(classes, monkeypatch):
+    monkeypatch.setattr(clustering, "_MOST_FITTED", 200)
     points, labels = blobs(classes, noise=0.1)
     for count in classes, None:
         assigned, similarity, centres = clustering.cluster(points, count)
@@ -205,6 +216,7 @@ def test_changed_labels_are_the_most_doubtful():
     rows, suggested, confidence = labelling.doubts(points, labels)
     assert set(rows[:15]) == set(changed) and (suggested[:15] == truth[rows[:15]]).all()
     assert (np.diff(confidence) <= 0).all() and len(rows) < 20
+    assert not len(labelling.doubts(points, np.full(300, -1)).rows)
 
 
 def test_a_misfiled_picture_shows_in_labels_classify_and_eval(cli, trained, pictures, tmp_path):

@@ -8,9 +8,9 @@ import pytest
 from support import finish, flags, scene, settings, spawn, write
 
 import instdisc_jax
-from instdisc_jax.evaluate import results
+from instdisc_jax.evaluate import results, supervised
 from instdisc_jax.models import encoder
-from instdisc_jax.runs.embedding import architecture, flatten
+from instdisc_jax.runs.embedding import architecture, flatten, untrained
 
 
 def checkpoint_files(run):
@@ -29,9 +29,10 @@ def checkpoint_files(run):
     ],
 )
 def test_each_protocol_counts_every_image_once_and_changes_no_checkpoint(
-    cli, trained, pictures, arguments, words
+    cli, trained, pictures, arguments, words, monkeypatch
 ):
-    before = checkpoint_files(trained)
+    before, starts, fit = checkpoint_files(trained), [], supervised.fit
+    monkeypatch.setattr(supervised, "fit", lambda *x, **y: starts.append(x[4][0]) or fit(*x, **y))
     result = cli("eval", trained, *arguments.split(), "--json").json
     assert result["count"] == sum(x["count"] for x in result["per_class"].values()) == 31
     assert words in result["method"]
@@ -47,11 +48,42 @@ def test_each_protocol_counts_every_image_once_and_changes_no_checkpoint(
         predicted = instdisc_jax.knn_predict(run.bank, labels, run.embed(images), 5, 0.1)
         assert result["top1"] == pytest.approx(100 * np.mean(predicted == truth))
     else:
-        assert result["top1"] > 80  # Tints are easy to tell apart.
+        assert result["top1"] > 80  # Even an untrained encoder tells tints apart.
     assert result in results.read_all(trained)
     assert checkpoint_files(trained) == before
     if "finetune" in arguments:
-        assert result["scratch"]["count"] == 31
+        assert result["scratch"]["top1"] > 80
+        learned = jax.tree.leaves(instdisc_jax.load(trained).params["backbone"])
+        tuned, scratch = (jax.tree.leaves(start["backbone"]) for start in starts)
+        assert all(map(np.array_equal, tuned, learned))
+        assert not any(map(np.array_equal, scratch, learned))
+
+
+@pytest.mark.parametrize("layer", ["embedding", "pooled"])
+def test_the_accuracy_is_the_trained_encoders_and_not_the_untrained_ones(trained, tmp_path, layer):
+    """A test picture's class is that of its nearest training picture, by the trained encoder."""
+    run, fresh = (instdisc_jax.load(x) for x in (trained, shutil.copytree(trained, tmp_path / "x")))
+    fresh.params, fresh.stats = untrained(fresh.settings)
+    images, labels = [scene(number, 24, 24) for number in range(74)], np.arange(43) % 7
+    points = run.embed(images, layer)
+    nearest = instdisc_jax.knn_predict(points[:43], labels, points[43:], k=1)
+    for number, label in enumerate([*labels, *nearest]):
+        split = "train" if number < 43 else "val"
+        write(tmp_path / f"data/{split}/{label}/{number}.png", images[number])
+    options = {"data": tmp_path / "data", "layer": layer, "k": 1}
+    assert run.evaluate(**options)["top1"] == 100 and fresh.evaluate(**options)["top1"] < 90
+
+
+def test_leaving_one_out_refuses_one_class_and_names_a_class_of_one(
+    cli, trained, pictures, tmp_path
+):
+    shutil.copytree(pictures / "train/red", tmp_path / "sorted/red")
+    (tmp_path / "one.csv").write_text("path,label\nsorted/red/0.png,red\nsorted/red/3.png,red")
+    assert "no two labels" in cli("eval", trained, "--data=one.csv", status=2).err
+    write(tmp_path / "sorted/single/0.png", scene(0))
+    result = cli("eval", trained, "--data=sorted", "--whiten", "--k=99", "--json").json
+    assert result["method"] == "kNN, leaving each picture out, k = 15, whitened"
+    assert result["per_class"]["single"]["top1"] == 0 and "wrong: single" in result["notes"][0]
 
 
 def test_top_5_counts_the_five_likeliest_of_more_classes(cli, trained, tmp_path):
@@ -74,7 +106,9 @@ def test_one_device_gives_the_same_accuracy(cli, trained, tmp_path, protocol):
     assert cli(*command).json["per_class"] == finish(process)[0].json["per_class"]
 
 
-@pytest.mark.parametrize("protocol", ["knn", "svm", "linear", "finetune --epochs=2"])
+@pytest.mark.parametrize(
+    "protocol", ["knn", "svm", "linear", "finetune --label-fraction=0.55 --epochs=15"]
+)
 def test_missing_classes_and_a_class_of_one(cli, trained, pictures, tmp_path, protocol):
     other = shutil.copytree(pictures, tmp_path / "other")
     (other / "val/red").rename(other / "val/crimson")
@@ -83,7 +117,7 @@ def test_missing_classes_and_a_class_of_one(cli, trained, pictures, tmp_path, pr
     result = cli("eval", trained, "--data=other", *f"--protocol={protocol}".split(), "--json").json
     assert result["count"] == 31 and set(result["per_class"]) == {"blue", "crimson", "green"}
     assert result["per_class"]["crimson"]["top1"] == 0
-    assert result["per_class"]["blue"]["top1"] > 80 or "finetune" in protocol
+    assert result["per_class"]["blue"]["top1"] > 80
 
 
 @pytest.mark.parametrize(

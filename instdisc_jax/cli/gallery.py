@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from instdisc_jax.cli.arguments import LAYERS, SOURCE, add_command, open_for_pictures, shown
@@ -73,6 +73,14 @@ def _print_ranking(options: argparse.Namespace, rows: list[Any], lines: Iterable
         log.info("These are the first %d of %d; --out or --json gives all.", _PRINTED, len(rows))
 
 
+def _locator(gallery: Any) -> tuple[str, Callable[[str], str]]:
+    """Returns the column by which a CSV finds its pictures again, and what fills it from an id."""
+    dataset = gallery.stored.dataset
+    if dataset and not dataset.folder:
+        return "source", lambda _: dataset.source
+    return "path", lambda name: gallery.stored.path_of(name) or name
+
+
 def _embed(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
     from instdisc_jax.gallery import export, store
@@ -101,8 +109,9 @@ def _search(options: argparse.Namespace) -> None:
 def _cluster(options: argparse.Namespace) -> None:
     gallery, write = _open(options)
     rows = gallery.cluster(options.count, options.seed)
-    table = ((*row.values(), gallery.stored.path_of(row["id"]) or row["id"], "") for row in rows)
-    write(("id", "cluster", "similarity", "path", "label"), table)
+    column, place = _locator(gallery)
+    table = ((*row.values(), place(row["id"]), "") for row in rows)
+    write(("id", "cluster", "similarity", column, "label"), table)
     lines = []
     for number, members in itertools.groupby(rows, operator.itemgetter("cluster")):
         ids = [row["id"] for row in members]
@@ -122,8 +131,11 @@ def _outliers(options: argparse.Namespace) -> None:
 def _select(options: argparse.Namespace) -> None:
     gallery, write = _open(options, replace=False)  # It may hold hours of labelling.
     rows = gallery.select(options.count, options.seed)
-    write(("path", "label"), [(row["path"] or row["id"], "") for row in rows])
-    ids = [row["id"] for row in rows]
+    ids, (column, place) = [row["id"] for row in rows], _locator(gallery)
+    if column == "path":
+        write(("path", "label"), [(place(name), "") for name in ids])
+    else:
+        write(("source", "id", "label"), [(place(name), name, "") for name in ids])
     _print(options, ids, map(shown, ids))
 
 

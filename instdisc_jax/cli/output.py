@@ -38,7 +38,8 @@ def _holds_labels(path: epath.Path) -> bool:
         return False
     with path.open("rb") as file:
         header = file.readline(2**12).lower().replace(b"\0", b"")
-    if not {b"path", b"label"} <= set(re.findall(rb"\w+", header)):
+    columns = set(re.findall(rb"\w+", header))
+    if b"label" not in columns or not columns & {b"path", b"source"}:
         return False
     try:
         return bool(open_source(path).classes)

@@ -186,11 +186,10 @@ def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | 
 
 
 def _bank(run: Run, dataset: Dataset) -> tuple[Split, labelled.Examples]:
-    ids = layout.read_ids(run.path)
-    split = dataset.train if dataset.train.ids == ids else dataset.train.select(ids)
-    split.unreadable.update(layout.read_unreadable(run.path))
-    labels = labelled.all_labels(split)
-    other_data = dataset.source != run.settings.data.source and not dataset.folder
-    if other_data or not len(labels) or labels.max() < 0:
+    """Returns the images that the run trained on, and their rows of the bank with their labels."""
+    split = dataset.with_ids(layout.read_ids(run.path), layout.read_manifest(run.path).fingerprint)
+    if split:
+        split.unreadable.update(layout.read_unreadable(run.path))
+    if not split or (labels := labelled.all_labels(split)).max() < 0:
         raise InputError(f"--bank needs the images that the run trained on, not {dataset.source}.")
     return split, labelled.Examples(devices.take_share(run.bank), labels)

@@ -1,8 +1,9 @@
 """A report's time to build, size, time to first use and frame times; and its neighbours' truth.
 
-With --photos, the gallery is 20,000 crops of those, as JPEGs of 320 × 240.
+With --pictures, the gallery is a random 20,000 of that folder.
 """
 
+import csv
 import json
 import re
 import tempfile
@@ -10,13 +11,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import instdisc_jax
 from benchmarks.measuring import instdisc, parser, seconds
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.gallery.search import search
-from tests.full.browsing import chromium
+from tests.full.browsing import start_browser
 
 PAN = """
 const map = document.getElementById("map"), frame = () => new Promise(requestAnimationFrame);
@@ -32,27 +32,30 @@ return times;
 """
 
 
-def write_crops(source: str, folder: Path) -> None:
-    dataset, rng = open_source(source), np.random.default_rng(0)
-    photos = [Image.open(f"{dataset.folder}/{x}").convert("RGB") for x in dataset.train.ids]
-    folder.mkdir()
-    for number in range(20_000):
-        photo, side = photos[number % len(photos)], rng.uniform(0.15, 0.6)
-        left, top = rng.uniform(0, 1 - side, 2)
-        box = tuple(np.array([left, top, left + side, top + side]) * (photo.size * 2))
-        photo.resize((320, 240), Image.Resampling.BILINEAR, box).save(folder / f"{number}.jpg")
+def write_list(source: str, file: Path) -> None:
+    """Writes a list of 20,000 of the folder's pictures, with their labels."""
+    dataset = open_source(source)
+    rows = np.random.default_rng(0).permutation(len(dataset.train))[:20_000]
+    chosen = dataset.train.subset(rows)
+    with file.open("w", newline="") as opened:
+        writer = csv.writer(opened)
+        writer.writerow(["path", "label"])
+        for name, label in zip(chosen.ids, chosen.labels(), strict=True):
+            writer.writerow(
+                [f"{dataset.folder}/{name}", dataset.classes[label] if label >= 0 else ""]
+            )
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("run")
-    options.add_argument("--photos", metavar="FOLDER")
+    options.add_argument("--pictures", metavar="FOLDER")
     given = options.parse_args()
     with tempfile.TemporaryDirectory() as root:
-        page, source = Path(root, "report.html"), given.photos and f"{root}/pictures"
+        page, source = Path(root, "report.html"), given.pictures and f"{root}/pictures.csv"
         if source:
-            write_crops(given.photos, Path(source))
-        flags = [f"--out={page}", *[f"--gallery={source}"] * bool(source)]
+            write_list(given.pictures, Path(source))
+        flags = [f"--out={page}", *([f"--gallery={source}"] if source else [])]
         took = seconds(lambda: instdisc("report", given.run, *flags))
         print(f"Built in {took:.1f} s: {page.stat().st_size / 1e6:.1f} MB")
 
@@ -63,7 +66,7 @@ def main() -> None:
         same = sum([ids[n] for n in x] == y for x, y in zip(data["neighbors"], theirs, strict=True))
         print(f"{same} of {len(ids)} pictures have the neighbours that search gives, in its order")
 
-        with chromium() as browser:
+        with start_browser(root) as browser:
             start = time.perf_counter()
             browser.get(page.as_uri())
             while not browser.execute_script(

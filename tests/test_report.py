@@ -10,12 +10,14 @@ import pytest
 from support import flags, reported, scene, unit, write
 
 import instdisc_jax
-from instdisc_jax.config import preset, updated
+from instdisc_jax.config import AUTO, flatten, preset
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.evaluate.neighbors import others
 from instdisc_jax.gallery import projection, thumbnails
 from instdisc_jax.report import build as report
-from instdisc_jax.report.evidence import OURS, PIXELS, Evidence
+from instdisc_jax.report import findings
+from instdisc_jax.report.advice import advice
+from instdisc_jax.report.evidence import GUESS, OURS, PIXELS, Evidence, why_not_classes
 from instdisc_jax.report.verdict import of as verdict_of
 
 # Collapse: each embedding is only drawn towards its row.
@@ -29,28 +31,27 @@ RUNS = {
 def test_past_its_limit_it_has_a_sample_with_true_neighbours(cli, trained, monkeypatch):
     monkeypatch.setattr(report, "MOST_PICTURES", 70)
     data = reported(cli, trained)
-    assert (data["total"], len(data["thumbnails"]), len(data["ids"])) == (74, 70, 74)
-    found = cli("search", trained, *data["ids"][:70], "--k=11", "--json").json
-    for result, rows in zip(found, data["neighbors"], strict=True):
-        assert [x["id"] for x in result["matches"][1:]] == [data["ids"][n] for n in rows]
-    assert len({url for _, urls in data["views"] for url in urls}) == 35
+    shown = [n for n, url in enumerate(data["thumbnails"]) if url]
+    assert (len(shown), len(data["ids"]), data["splits"].count("val")) == (70, 74, 31)
+    assert shown == [n for n, cell in enumerate(data["cells"]) if cell]
+    found = cli("search", trained, *(data["ids"][n] for n in shown), "--k=11", "--json").json
+    for result, row in zip(found, shown, strict=True):
+        nearest = [data["ids"][n] for n in data["neighbors"][row]]
+        assert [x["id"] for x in result["matches"][1:]] == nearest
+    assert len({url for _, urls in data["training"]["views"] for url in urls}) == 35
 
 
-def test_it_takes_the_options_of_duplicates_and_its_commands_run(cli, trained, tmp_path):
+def test_it_takes_the_options_of_duplicates_and_its_export_runs(cli, trained, tmp_path):
     name = "<!--<script></script>$css.png"
     write(tmp_path / "my photos" / name, scene(0, 90, 30))
     write(tmp_path / "new/a.jpg", scene(0, 90, 30))
-    data = reported(
-        cli, trained, "--gallery=my photos", "--against=new", "--threshold=0.8", "--step=20"
-    )
+    options = "--gallery=my photos", "--against=new", "--threshold=0.8", "--step=20"
+    data = reported(cli, trained, *options)
     assert data["ids"] == [name, "a.jpg"] and data["verdict"]["kind"] == "unknown"
-    assert Photo(base64.b64decode(data["thumbnails"][0].partition(",")[2])).pixels().shape[1] == 90
-    for command in data["commands"].values():
-        cli(*shlex.split(command)[1:])
-    lines = [data["columns"], *(member["cells"] for member in data["groups"][0])]
-    assert (tmp_path / "duplicates.csv").read_text("utf-8-sig").split("\n")[:-1] == list(
-        map(",".join, lines)
-    )
+    assert [[x["picture"] for x in group] for group in data["groups"]] == [[0, 1]]
+    assert Photo(base64.b64decode(data["thumbnails"][1].partition(",")[2])).pixels().shape[1] == 90
+    cli(*shlex.split(data["commands"]["export"])[1:])
+    assert (tmp_path / "embeddings.parquet").exists()
 
 
 @pytest.mark.slow
@@ -72,8 +73,50 @@ def test_the_verdict_is_right_with_and_without_labels(cli, kind, pictures, tmp_p
         )
         assert bool(verdict["advice"]) == (kind != "good")
     for _, command in verdict["advice"][:1]:
-        cli(*(x for x in shlex.split(command)[1:] if "minutes" not in x), *flags())
-        assert instdisc_jax.load(shlex.split(command)[3].partition("=")[2]).step
+        words = shlex.split(command)
+        cli(*words[1:], *(flags() if kind == "collapsed" else ["--config.train.epochs=1"]))
+        assert instdisc_jax.load(words[3].partition("=")[2]).step
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [("auto", {}), ("adapt", {"loss.temperature": 0.25}), ("cifar10", {})]
+)
+def test_training_longer_goes_on_from_the_runs_weights_and_recipe(trained, name, changes):
+    chosen = {key: x for key, x in flatten(preset(name)).items() if x != AUTO}
+    chosen |= changes | {"data.source": "demo", "init": "hf:owner/name", "train.epochs": 2}
+    settings = instdisc_jax.load(trained).settings.replace(chosen)
+    run = SimpleNamespace(step=10**6, num_instances=43, path="run", settings=settings)
+    assert shlex.split(advice(run, "weak", "demo")[0][1])[4:] == [
+        "--init=run",
+        f"--config={name}",
+        *(f"--config.{key}={value}" for key, value in changes.items()),
+        "--config.train.epochs=6",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("origin", "names", "accuracy", "guess", "are_classes"),
+    [
+        ("folders", ["2019", "2021-07 Rome", "misc"], 99, 40, False),
+        ("folders", ["Wedding", "Zoo"], 53, 48, False),
+        ("folders", ["cat", "dog"], 70, 50, True),
+        ("folders", ["n02012849", "n01980166"], 12, 1, True),
+        ("split folders", ["2019", "2021"], 53, 48, True),
+        ("table", ["Wedding", "Zoo"], 53, 48, True),
+    ],
+)
+def test_only_an_albums_folders_are_no_classes(origin, names, accuracy, guess, are_classes):
+    dataset = SimpleNamespace(label_origin=origin, classes=names)
+    assert bool(why_not_classes(dataset, {OURS: accuracy, GUESS: guess})) != are_classes
+
+
+def test_every_doubtful_label_is_listed():
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 4
+    points = np.eye(32, dtype="f4")[labels] + 0.1 * unit(rng, 2000, 32)
+    labels[:250] = (labels[:250] + 1) % 4
+    gallery = SimpleNamespace(embeddings=points, dataset=SimpleNamespace(classes=list("abcd")))
+    found = {x["picture"]: x["suggested"] for x in findings.doubts(gallery, labels)}
+    assert found.items() >= {n: "abcd"[n % 4] for n in range(250)}.items()
 
 
 def test_the_map_keeps_clusters_apart_and_gives_each_picture_a_square():
@@ -95,9 +138,15 @@ def test_a_thumbnail_shrinks_to_its_share_of_the_file():
 
 @pytest.mark.parametrize(
     ("accuracy", "headline"),
-    [({OURS: 90, PIXELS: 60}, "This pretrained encoder suits"), ({}, "There is too little")],
+    [
+        ({OURS: 90, PIXELS: 60, GUESS: 50}, "This pretrained encoder suits"),
+        ({OURS: 53, PIXELS: 30, GUESS: 48}, "These embeddings are not clearly better"),
+        ({OURS: 96, PIXELS: 80, GUESS: 96}, "These embeddings are not clearly better"),
+        ({}, "There is too little"),
+    ],
 )
-def test_an_imported_encoder_is_judged_only_by_labels(accuracy, headline):
-    run = SimpleNamespace(step=0, path="run", settings=updated(preset("auto"), {"data.source": ""}))
-    evidence = Evidence(100, 0.3, 20, None, None, accuracy, 100, {OURS: 80})
-    assert verdict_of(run, evidence, 100, "demo")["headline"].startswith(headline)
+def test_an_imported_encoder_must_beat_pixels_and_a_guess(trained, accuracy, headline):
+    settings = instdisc_jax.load(trained).settings.replace({"data.source": ""})
+    run = SimpleNamespace(step=0, path="run", settings=settings)
+    evidence = Evidence(100, 0.3, 20, None, accuracy, 100, {}, 0)
+    assert verdict_of(run, evidence, {}, "demo")["headline"].startswith(headline)

@@ -8,7 +8,9 @@ from instdisc_jax.cli.duplicates import add_comparison_flags
 
 
 def add_commands(commands: Any) -> None:
-    flag = add_command(commands, "report", "write a page for exploring the pictures", _report)
+    flag = add_command(
+        commands, "report", "write a page for exploring, cleaning and labelling", _report
+    )
     add_comparison_flags(flag)
     flag("--out", metavar="FILE.html", help="default: RUN/report.html")
 
@@ -27,7 +29,10 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _same_run(options: argparse.Namespace) -> tuple[str, ...]:
-    """The flags that another command needs to open the run as this one has."""
+    """Returns the flags that another command needs to open the run as this one has."""
     flags = [f"--config.{key}={text}" for key, text in options.overrides.items()]
-    flags += [f"--step={options.step}"] * (options.step is not None)
-    return *flags, *["--trust-code"] * options.trust_code
+    if options.step is not None:
+        flags.append(f"--step={options.step}")
+    if options.trust_code:
+        flags.append("--trust-code")
+    return tuple(flags)

@@ -13,25 +13,23 @@ from instdisc_jax.data.split import Picture
 from instdisc_jax.data.workers import cores
 from instdisc_jax.gallery.store import Gallery
 
-_LARGEST = 640
 _PIECE = 64  # Pictures that a thread takes at a time.
 
 
 def data_url(picture: Picture, most_bytes: float = float("inf")) -> str:
+    """Returns the picture as a WebP data URL, shrunk until that has at most so many bytes."""
     while True:
         webp = cv2.imencode(".webp", picture[..., ::-1], [cv2.IMWRITE_WEBP_QUALITY, 70])[1]
-        url, side = (
-            "data:image/webp;base64," + base64.b64encode(webp.data).decode(),
-            max(picture.shape),
-        )
+        url = "data:image/webp;base64," + base64.b64encode(webp.data).decode()
+        side = max(picture.shape)
         if len(url) <= most_bytes or side <= 16:
             return url
         picture = crops.fitted(Photo(picture), int(0.95 * side * (most_bytes / len(url)) ** 0.5))
 
 
-def of(gallery: Gallery, rows: Sequence[int], bytes_each: float) -> list[str]:
-    """As large as fit. Empty for a file that has just gone."""
-    side = min(round(2 * bytes_each**0.5), _LARGEST)  # A photo takes a quarter byte a pixel.
+def of(gallery: Gallery, rows: Sequence[int], bytes_each: float, most_side: int = 640) -> list[str]:
+    """Returns data URLs of these rows, as large as fit. That of a file that is gone is empty."""
+    side = min(round(2 * bytes_each**0.5), most_side)  # A photo takes a quarter byte a pixel.
 
     def one(row: int) -> str:
         try:

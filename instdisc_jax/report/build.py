@@ -1,39 +1,31 @@
-"""Gathers what the report shows. `page/data.js` describes it from the other side."""
+"""Gathers what the report shows. `page/data.js` describes it from the page's side."""
 
 import logging
+import os
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
 
-from instdisc_jax.data import paths
+from instdisc_jax.data.split import EVALUATION_SPLITS
 from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.evaluate import results
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
-from instdisc_jax.gallery import oddities, projection, spreadsheet, store, thumbnails
+from instdisc_jax.gallery import projection, store, thumbnails
 from instdisc_jax.gallery.store import Gallery
-from instdisc_jax.report import evidence, page, verdict, views
-from instdisc_jax.runs import layout, metrics
+from instdisc_jax.report import evidence, findings, history, page, verdict
+from instdisc_jax.runs import layout
 from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
-MOST_PICTURES = 20_000
+MOST_PICTURES = 20_000  # That have a thumbnail.
 MOST_BYTES = 56_000_000
-_VIEWED_PIXELS, _EXAMPLES, _VIEWS = 2**21, 5, 7
-_POINTS = 500  # On a curve.
-_CURVES = {
-    "loss": "Loss",
-    "bank_knn_top1": "kNN accuracy against the bank, %",
-    "bank_similarity": "Similarity of a bank row to its fresh embedding",
-    "bank_dimensions": "Dimensions that the bank's rows spread over",
-    "nearest_same_class": "Nearest negatives in the same class, %",
-    "relatives_same_class": "Relatives in the same class, %",
-    "learning_rate": "Learning rate",
-    "images_per_second": "Images per second",
-}
+_THUMBNAIL_SIDE, _COMPARED_SIDE = 640, 1280
+_COMPARED_SHARE = 0.3  # Of the thumbnails' bytes, so that copies can be compared large.
+_FIRST_DOUBTS = 1000  # That come before a random sample.
 
 
 class Request(NamedTuple):
@@ -44,148 +36,150 @@ class Request(NamedTuple):
 
 
 def render(run: Run, request: Request) -> str:
+    """Returns the page's HTML."""
     log.info("Embedding the pictures.")
-    found = store.of(run, request.gallery)
-    other = None if request.against is None else store.other(run, request.against)
-    log.info("Drawing the map, and looking for copies among %d.", len(found.ids))
-    near = others(found.embeddings, np.arange(len(found.ids)), NEIGHBORS)
+    gallery = store.of(run, request.gallery)
+    against = None if request.against is None else store.other(run, request.against)
+    galleries, count = [gallery] if against is None else [gallery, against], len(gallery.ids)
+
+    log.info("Drawing the map, and looking for copies among %d.", count)
+    near = others(gallery.embeddings, np.arange(count), NEIGHBORS)
     with ThreadPoolExecutor(1) as pool:  # Comparing small pictures leaves cores idle.
-        drawn = pool.submit(projection.project, found.embeddings, near[1])
-        groups = duplicates.groups(found, request.threshold, other)
+        places = pool.submit(projection.project, gallery.embeddings, near[1])
+        groups = findings.copies(gallery, duplicates.groups(gallery, request.threshold, against))
+    repeated = [member["picture"] for group in groups for member in group[1:]]
+    distinct = np.setdiff1d(np.arange(count), repeated)
+
     log.info("Judging the embeddings.")
-    data, shown = _content(run, request, found, groups, near, drawn.result())
+    curves = history.curves(run)
+    facts, views = evidence.gather(run, gallery, distinct)
+    labels = np.full(count, -1) if facts.not_classes else gallery.labels()
+    data = {
+        **_about(run, request, galleries),
+        **_pictures(galleries, labelled=not facts.not_classes),
+        **findings.outliers(gallery, distinct),
+        "groups": groups,
+        "doubts": findings.doubts(gallery, labels),
+        "clusters": findings.clusters(gallery),
+        "verdict": verdict.of(run, facts, curves, _source(run, gallery)),
+        "notClasses": facts.not_classes,
+        "training": history.of(run, curves, views),
+    }
+
     log.info("Making thumbnails.")
-    each = max(MOST_BYTES - len(page.render(data, [])), MOST_BYTES / 4) / len(shown)
-    urls = thumbnails.of(found, [x.row for x in shown if x.gallery is found], each)
-    urls += thumbnails.of(other or found, [x.row for x in shown if x.gallery is not found], each)
-    return page.render(data, urls)
+    shown = _sample(data, count)
+    mapped = shown[shown < count]
+    data |= _map(count, mapped, projection.cells(places.result()[mapped]), near)
+    budget = max(MOST_BYTES - len(page.render(data, [])), MOST_BYTES / 4)
+    compared = np.isin(shown, [member["picture"] for group in groups for member in group])
+    return page.render(data, _thumbnails(galleries, shown, compared, budget))
 
 
-def _content(
-    run: Run,
-    request: Request,
-    found: Gallery,
-    groups: list[duplicates.Group],
-    near: Nearest,
-    places: Float[np.ndarray, "n 2"],
-) -> tuple[dict[str, Any], list[duplicates.Member]]:
-    """Also gives the pictures that have thumbnails, which come first in the page's numbering."""
-    count, labels, records = len(found.ids), found.labels(), metrics.read(run.path)
-    members = [x for group in groups for x in group]
-    kept = ~np.isin(np.arange(count), [x.row for x in members if x.kind and x.gallery is found])
-    outliers, doubts = (
-        oddities.outliers(found.embeddings, near, kept),
-        oddities.doubts(near, labels),
-    )
-    judged, examples = _judged(run, found, np.flatnonzero(kept), records)
-
-    # Past the limit, those that the page's lists name come before a random sample.
-    named = [x for row, rows in outliers for x in (row, *rows)] + [x[0] for x in doubts + examples]
-    named += [x.row for x in members[: MOST_PICTURES // 2] if x.gallery is found]
-    order = dict.fromkeys(named + np.random.default_rng(0).permutation(count).tolist())
-    mapped = sorted(list(order)[:MOST_PICTURES])
-    shown = [duplicates.Member(found, row) for row in mapped]
-    shown += [x for x in members[: MOST_PICTURES // 2] if x.gallery is not found]
-    listed = [*shown, *members, *(duplicates.Member(found, x) for x in np.unique(near[1][mapped]))]
-    every = {(x.gallery is found, int(x.row)): x for x in listed}
-    place = {key: number for number, key in enumerate(every)}
-
-    def ours(rows: Any) -> list[int]:
-        return [place[True, row] for row in rows]
-
-    table = iter(duplicates.table(groups))
-    source = found.dataset.source if found.dataset else run.settings.data.source
-    return {
-        "title": run.path.name,
-        "step": run.step,
-        "source": source,
-        "total": count,
-        "gone": found.pictures is None,
-        "commands": _commands(run, request, source),
-        "verdict": judged,
-        "classes": found.dataset.classes if found.dataset else [],
-        "ids": [x.id for x in every.values()],
-        "paths": [x.gallery.path(x.row) for x in every.values()],
-        "facts": [
-            [*x.gallery.notes["size"][x.row].tolist(), int(x.gallery.notes["bytes"][x.row])]
-            for x in every.values()
-        ],
-        "labels": [int(labels[row]) if own else -1 for own, row in every],
-        "cells": projection.cells(places[mapped]).tolist(),
-        "neighbors": [ours(rows) for rows in near[1][mapped].tolist()],
-        "similarities": np.rint(1000 * near[0][mapped]).astype(int).tolist(),
-        "columns": list(map(_cell, duplicates.COLUMNS)),
-        "groups": [
-            [
-                {
-                    "picture": place[x.gallery is found, x.row],
-                    "kind": x.kind,
-                    "cells": list(map(_cell, next(table).values())),
-                }
-                for x in group
-            ]
-            for group in groups
-        ],
-        "outliers": [ours([row, *rows]) for row, rows in outliers],
-        "doubts": [[place[True, row], *rest] for row, *rest in doubts],
-        "views": [[place[True, row], urls] for row, urls in examples],
-        "curves": _curves(records),
-        "evaluations": [
-            results.describe(x) + f" ({x.get('data')})" for x in results.read_all(run.path)
-        ],
-        "leftOut": _left_out(run, found),
-        "config": [[key, str(value)] for key, value in run.settings.flat().items()],
-    }, shown
+def _source(run: Run, gallery: Gallery) -> str:
+    return gallery.dataset.source if gallery.dataset else run.settings.data.source
 
 
-def _judged(
-    run: Run, found: Gallery, rows: np.ndarray, records: list[dict[str, Any]]
-) -> tuple[dict[str, Any], list[Any]]:
-    """The verdict, and a few rows with their views."""
-    rows, source = evidence.sampled(run, rows), found.dataset.source if found.dataset else ""
-    made = np.zeros((0, _VIEWS, 1, 1, 3), np.uint8)
-    if found.pictures and run.settings.data.source:
-        count = np.clip(_VIEWED_PIXELS // run.settings.data.image_size**2, _EXAMPLES, 256)
-        made = views.of(run.settings, found.pictures.subset(rows[:count]), _VIEWS)
-    facts = evidence.gather(run, found, rows, made[:, 0], records)
-    urls = [[thumbnails.data_url(x, 8000) for x in some] for some in made[:_EXAMPLES]]
-    return verdict.of(run, facts, len(made), source), list(zip(rows.tolist(), urls, strict=False))
-
-
-def _commands(run: Run, request: Request, source: str) -> dict[str, str]:
-    """With whole paths, so that they run in any folder."""
+def _about(run: Run, request: Request, galleries: list[Gallery]) -> dict[str, Any]:
+    """Returns what the page says of the collections and the run. Its commands work anywhere."""
+    gallery, source = galleries[0], _source(run, galleries[0])
+    collections, start = [], 0
+    for each in galleries:
+        folder, end = each.dataset and each.dataset.folder, start + len(each.ids)
+        place = {"source": _source(run, each), "folder": str(folder or "")}
+        collections.append(place | {"start": start, "end": end})
+        start = end
 
     def command(name: str, *arguments: str) -> str:
-        return shlex.join(["instdisc", name, str(run.path), *arguments, *request.flags])
+        return shlex.join(["instdisc", name, str(run.path), *arguments])
 
-    copies = [f"--gallery={source}"] * (request.gallery is not None)
-    copies += [f"--against={_whole(request.against)}"] if request.against else []
+    if run.settings.data.source:
+        encoder = f"Embedded by the run {run.path.name}, at step {run.step:,}."
+    else:
+        encoder = f"Embedded by the imported model {run.path.name}."
+    if gallery.dataset and gallery.pictures:
+        left_out = gallery.dataset.unlisted | gallery.pictures.unreadable
+    else:
+        left_out = layout.read_unreadable(run.path)
+    opening = [flag for flag in request.flags if not flag.startswith("--config.")]
     return {
-        "duplicates": command(
-            "duplicates", *copies, f"--threshold={request.threshold}", "--out=duplicates.csv"
-        ),
-        "export": command("embed", source, "--whole", "--out=embeddings.parquet"),
+        "title": os.path.basename(source),
+        "encoder": encoder,
+        "collections": collections,
+        "gone": gallery.pictures is None,
+        "commands": {
+            "eval": command("eval", "--data=decisions.csv", *opening),
+            "train": "instdisc train decisions.csv",
+            "export": command(
+                "embed", source, "--whole", "--out=embeddings.parquet", *request.flags
+            ),
+        },
+        "evaluations": [
+            f"{results.describe(x)} ({x.get('data')})" for x in results.read_all(run.path)
+        ],
+        "leftOut": sorted(left_out.items()),
     }
 
 
-def _whole(source: str) -> str:
-    return source if source == "demo" or ":" in source else str(paths.locate(source))
+def _pictures(galleries: list[Gallery], labelled: bool) -> dict[str, Any]:
+    """Returns the id, label, split and size of every picture, which the page's CSV needs."""
+    ids, labels, splits, facts = list[str](), list[str](), list[str](), []
+    for gallery in galleries:
+        named = gallery.dataset.splits if gallery.dataset else {}
+        split_of = {id_: name for name, split in named.items() for id_ in split.ids}
+        classes = gallery.dataset.classes if gallery.dataset and labelled else []
+        ids += gallery.ids
+        labels += [classes[n] if classes and n >= 0 else "" for n in gallery.labels().tolist()]
+        splits += [split_of.get(id_, "train") for id_ in gallery.ids]
+        facts += np.column_stack([gallery.notes["size"], gallery.notes["bytes"]]).tolist()
+    held_out = sorted(set(splits) & set(EVALUATION_SPLITS))
+    return {"ids": ids, "labels": labels, "splits": splits, "facts": facts, "heldOut": held_out}
 
 
-def _left_out(run: Run, found: Gallery) -> list[tuple[str, str]]:
-    if found.dataset and found.pictures:
-        return sorted((found.dataset.unlisted | found.pictures.unreadable).items())
-    return sorted(layout.read_unreadable(run.path).items())
+def _sample(data: dict[str, Any], count: int) -> Int[np.ndarray, "n"]:
+    """Returns the pictures that get a thumbnail: those that the lists name, then others."""
+    groups = sorted(data["groups"], key=lambda group: all(x["action"] != "review" for x in group))
+    lists = [
+        [row for row, _ in data["training"]["views"]] if data["training"] else [],
+        [member["picture"] for group in groups for member in group][: MOST_PICTURES // 2],
+        [outlier["picture"] for outlier in data["outliers"]][: MOST_PICTURES // 10],
+        [doubt["picture"] for doubt in data["doubts"][:_FIRST_DOUBTS]],
+        [row for outlier in data["outliers"][:100] for row in outlier["nearest"]],
+        np.random.default_rng(0).permutation(count).tolist(),
+    ]
+    ordered = np.array(list(dict.fromkeys(picture for some in lists for picture in some)))
+    return np.sort(np.r_[ordered[ordered < count][:MOST_PICTURES], ordered[ordered >= count]])
 
 
-def _curves(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    curves = []
-    for key, title in _CURVES.items():
-        points = [(r["epoch"], r[key]) for r in records if r.get(key) is not None]
-        if points:
-            curves.append({"title": title, "points": points[:: len(points) // _POINTS + 1]})
-    return curves
+def _map(
+    count: int, rows: Int[np.ndarray, "n"], cells: Int[np.ndarray, "n 2"], near: Nearest
+) -> dict[str, Any]:
+    """Returns the squares and neighbours of these rows, and nothing for the others."""
+
+    def spread(values: np.ndarray, missing: Any) -> list[Any]:
+        by_row = dict(zip(rows.tolist(), values.tolist(), strict=True))
+        return [by_row.get(row, missing) for row in range(count)]
+
+    return {
+        "cells": spread(cells, None),
+        "neighbors": spread(near[1][rows], []),
+        "similarities": spread(np.rint(1000 * near[0][rows]).astype(int), []),
+    }
 
 
-def _cell(value: str | float) -> str:
-    return spreadsheet.csv([value], []).decode("utf-8-sig", "replace")[:-2]  # type: ignore[list-item]
+def _thumbnails(
+    galleries: list[Gallery], shown: Int[np.ndarray, "n"], compared: np.ndarray, budget: float
+) -> list[str]:
+    """Returns a URL for each picture of the page; empty for those that are not `shown`."""
+    each = budget * (1 - _COMPARED_SHARE * compared.any()) / len(shown)
+    larger = each + budget * _COMPARED_SHARE / max(compared.sum(), 1)
+    urls = list[str]()
+    for gallery in galleries:
+        rows, made = shown - len(urls), dict[int, str]()
+        inside = (rows >= 0) & (rows < len(gallery.ids))
+        for wanted, size, side in (
+            (rows[inside & ~compared].tolist(), each, _THUMBNAIL_SIDE),
+            (rows[inside & compared].tolist(), larger, _COMPARED_SIDE),
+        ):
+            made.update(zip(wanted, thumbnails.of(gallery, wanted, size, side), strict=True))
+        urls += [made.get(row, "") for row in range(len(gallery.ids))]
+    return urls

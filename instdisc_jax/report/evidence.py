@@ -1,23 +1,31 @@
-"""Measures how good a run's embeddings are, on a sample of the gallery, beside two baselines."""
+"""Measures how good a run's embeddings are, on a sample of the gallery, beside baselines."""
 
-from typing import Any, NamedTuple
+import re
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Float, Int, UInt8
 
 from instdisc_jax import devices
-from instdisc_jax.data.split import Numbered, Split
+from instdisc_jax.data.split import Dataset, Numbered, Split
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import dimensions
 from instdisc_jax.gallery import store
 from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.report.views import augmented_views
 from instdisc_jax.runs.embedding import Embedder, untrained
 from instdisc_jax.runs.run import Run
 
 OURS, UNTRAINED, PIXELS = "this encoder", "the encoder untrained", "raw pixels"
+GUESS = "a guess of the commonest label"
+
 _SAMPLED_PIXELS, _MOST_SAMPLED, _LEAST_SAMPLED = 2**23, 2000, 200
+_VIEWED_PIXELS, _MOST_VIEWED = 2**21, 256
+_EXAMPLES, _VIEWS = 5, 7  # Pictures whose views the page shows, and views of each.
 _LEAST_LABELLED = 20
+_LEAST_EXPLAINED = 0.25  # The share of a guess's errors that the neighbours must put right.
+_YEAR = re.compile(r"(?<![^\W_])(19[5-9]\d|20[0-4]\d)([01]\d([0-3]\d)?)?(?![^\W_])")
 
 
 class Evidence(NamedTuple):
@@ -25,76 +33,95 @@ class Evidence(NamedTuple):
     similarity: float  # The mean over pairs.
     dimensions: float  # That the embeddings spread over.
     moved: float | None  # How far the weights are from their random start, relative to it.
-    losses: tuple[float, float] | None  # Early and late.
-    accuracy: dict[str, float]  # Percent, by encoder. Empty without labels.
+    accuracy: dict[str, float]  # Percent, by encoder. Empty without classes.
     labelled: int
-    agreement: dict[str, float]  # Percent of views whose nearest picture is their own.
+    agreement: dict[str, float]  # Percent of views whose nearest picture is the one they show.
+    viewed: int
+    not_classes: str = ""  # Why the folders are not taken for classes, if so.
 
 
-def sampled(run: Run, rows: Int[np.ndarray, "n"]) -> Int[np.ndarray, "m"]:
-    """In a random order, so that the first few stand for all."""
-    most = np.clip(
-        _SAMPLED_PIXELS // run.settings.data.image_size**2, _LEAST_SAMPLED, _MOST_SAMPLED
+def why_not_classes(dataset: Dataset, accuracy: dict[str, float]) -> str:
+    """Returns why a folder's subfolders are an album's years or events; or "" for classes."""
+    if dataset.label_origin != "folders":
+        return ""
+    if 2 * sum(bool(_YEAR.search(name)) for name in dataset.classes) > len(dataset.classes):
+        return "The folders are named by date, so they are not taken for classes."
+    if not accuracy:
+        return ""
+    best, guess = max(x for name, x in accuracy.items() if name != GUESS), accuracy[GUESS]
+    # Among many classes, twice the guess is already far from chance.
+    if best >= min(guess + _LEAST_EXPLAINED * (100 - guess), 2 * guess):
+        return ""
+    return (
+        f"The folders are not taken for classes: similar pictures tell a picture's folder in "
+        f"{best:.0f}% of cases, and always guessing the largest gives {guess:.0f}%."
     )
-    return np.random.default_rng(0).permutation(rows[store.sample(len(rows), most)])
 
 
 def _agreement(
-    embedder: Embedder, views: UInt8[np.ndarray, "m S S 3"], points: np.ndarray
+    embedder: Embedder, views: UInt8[np.ndarray, "m S S 3"], points: Float[np.ndarray, "n D"]
 ) -> float:
+    """Returns the percentage of views i whose nearest of the points is point i."""
     found = embedder(Split(Numbered("", len(views)), views.__getitem__)).values[: len(views)]
     return float(100 * ((found @ points.T).argmax(1) == np.arange(len(views))).mean())
 
 
-def _losses(run: Run, records: list[dict[str, Any]]) -> tuple[float, float] | None:
-    """None where a ramp adds weight as the run goes, since the loss may then rise."""
-    losses = [x["loss"] for x in records if x.get("loss") is not None and x["step"] <= run.step]
-    if len(losses) < 2 or run.settings.loss.ramp:
-        return None
-    part = -(-len(losses) // 5)
-    return float(np.mean(losses[:part])), float(np.mean(losses[-part:]))
+def _accuracies(run: Run, pictures: Split, points: dict[str, np.ndarray]) -> dict[str, float]:
+    """Returns the kNN accuracy of each encoder's points and of the baselines."""
+    labels, settings = pictures.labels(), run.settings
+    known = labels[labels >= 0]
+    if len(known) < _LEAST_LABELLED or not np.ptp(known):
+        return {}
+    pixels = baselines.pixels(pictures, settings.data.image_size).values[: len(pictures)]
+    return {
+        name: baselines.left_out_accuracy(x, labels, settings.eval.k, settings.eval.temperature)
+        for name, x in (points | {PIXELS: pixels}).items()
+    } | {GUESS: float(100 * np.bincount(known).max() / len(known))}
 
 
 def gather(
-    run: Run,
-    found: Gallery,
-    rows: Int[np.ndarray, "n"],
-    views: UInt8[np.ndarray, "m S S 3"],
-    records: list[dict[str, Any]],
-) -> Evidence:
-    """`views` are of the first of the sampled `rows`."""
-    config, points, moved = run.settings, {OURS: found.embeddings[rows]}, None
-    embedders, pictures = {OURS: run.embedder(whole=True)}, found.pictures
-    if config.data.source and not config.init:
-        first = untrained(config)
+    run: Run, gallery: Gallery, rows: Int[np.ndarray, "n"]
+) -> tuple[Evidence, dict[int, UInt8[np.ndarray, "V S S 3"]]]:
+    """Returns the evidence from a sample of `rows`, and augmented views of a few of them."""
+    settings, area = run.settings, run.settings.data.image_size**2
+    most = np.clip(_SAMPLED_PIXELS // area, _LEAST_SAMPLED, _MOST_SAMPLED)
+    # In a random order, so that the first few stand for all.
+    rows = np.random.default_rng(0).permutation(rows[store.sample(len(rows), most)])
+    pictures = gallery.pictures.subset(rows) if gallery.pictures else None
+
+    points, embedders = {OURS: gallery.embeddings[rows]}, {OURS: run.embedder(whole=True)}
+    moved = None
+    if settings.data.source and not settings.init:
+        start = untrained(settings)
         old, new = (
-            np.concatenate(list(map(np.ravel, jax.tree.leaves(x)))) for x in (first[0], run.params)
+            np.concatenate(list(map(np.ravel, jax.tree.leaves(x)))) for x in (start[0], run.params)
         )
         moved = float(np.linalg.norm(new - old) / np.linalg.norm(old))
         if pictures:
-            embedders[UNTRAINED] = Embedder.of(config, devices.replicate(first), whole=True)
-            points[UNTRAINED] = embedders[UNTRAINED](pictures.subset(rows)).values[: len(rows)]
-    agreement = {k: _agreement(x, views, points[k]) for k, x in embedders.items() if len(views)}
+            embedders[UNTRAINED] = Embedder.of(settings, devices.replicate(start), whole=True)
+            points[UNTRAINED] = embedders[UNTRAINED](pictures).values[: len(rows)]
 
-    labels, accuracy = found.labels()[rows], {}
-    known = labels[labels >= 0]
-    if pictures and len(known) >= _LEAST_LABELLED and np.ptp(known):
-        pixels = baselines.pixels(pictures.subset(rows), config.data.image_size)
-        points[PIXELS] = pixels.values[: len(rows)]
-        accuracy = {
-            name: baselines.left_out_accuracy(x, labels, config.eval.k, config.eval.temperature)
-            for name, x in points.items()
+    viewed, agreement, examples = 0, {}, {}
+    if pictures and settings.data.source and run.step:
+        viewed = min(int(np.clip(_VIEWED_PIXELS // area, _EXAMPLES, _MOST_VIEWED)), len(rows))
+        views = augmented_views(settings, pictures.subset(range(viewed)), _VIEWS)
+        agreement = {
+            name: _agreement(x, views[:, 0], points[name]) for name, x in embedders.items()
         }
+        examples = dict(zip(rows[:_EXAMPLES].tolist(), views, strict=False))
 
+    accuracy = _accuracies(run, pictures, points) if pictures else {}
+    not_classes = why_not_classes(gallery.dataset, accuracy) if gallery.dataset else ""
     ours = points[OURS].astype(np.float64)
     similarity = (np.square(ours.sum(0)).sum() - len(ours)) / max(len(ours) * (len(ours) - 1), 1)
     return Evidence(
-        len(rows),
-        float(similarity),
-        dimensions(ours),
-        moved,
-        _losses(run, records),
-        accuracy,
-        len(known),
-        agreement,
-    )
+        pictures=len(rows),
+        similarity=float(similarity),
+        dimensions=dimensions(ours),
+        moved=moved,
+        accuracy={} if not_classes else accuracy,
+        labelled=int((pictures.labels() >= 0).sum()) if pictures else 0,
+        agreement=agreement,
+        viewed=viewed,
+        not_classes=not_classes,
+    ), examples

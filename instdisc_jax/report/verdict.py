@@ -1,14 +1,13 @@
-"""Says in plain words what the evidence shows of a run, and what to try next."""
+"""Says in plain words what the evidence shows of a run."""
 
-import hashlib
-import os
-import shlex
 from typing import Any
 
-from instdisc_jax.report.evidence import OURS, UNTRAINED, Evidence
+import numpy as np
+
+from instdisc_jax.report.advice import advice
+from instdisc_jax.report.evidence import GUESS, OURS, UNTRAINED, Evidence
+from instdisc_jax.report.history import Curves
 from instdisc_jax.runs.run import Run
-from instdisc_jax.training import recipe
-from instdisc_jax.training.train import SUGGESTED
 
 _LEAST_PICTURES = 20
 _SETTLED_STEPS = 40  # Before them, BatchNorm's statistics alone can make all embeddings alike.
@@ -26,84 +25,74 @@ _HEADLINES = {
 
 
 def _beats(scores: dict[str, float], count: int) -> bool:
-    """By two standard errors."""
+    """Returns whether our score exceeds every other by two standard errors."""
     ours, rival = scores[OURS], max(x for name, x in scores.items() if name != OURS)
     return ours > rival + 2 * (ours * (100 - ours) / count) ** 0.5
 
 
-def _kind(run: Run, e: Evidence, viewed: int) -> str:
-    accurate = bool(e.accuracy) and _beats(e.accuracy, e.labelled)
-    alike = e.similarity > _MOST_SIMILAR or e.dimensions < _LEAST_DIMENSIONS
-    early = e.moved is not None and run.step < _SETTLED_STEPS
-    if e.moved is not None and e.moved < _LEAST_MOVED:
+def _has_risen(losses: list[float]) -> bool:
+    """Returns whether the last fifth of the losses lies above the first."""
+    part = -(-len(losses) // 5)
+    return len(losses) > 1 and bool(np.mean(losses[-part:]) > np.mean(losses[:part]))
+
+
+def _kind(run: Run, evidence: Evidence, losses: list[float]) -> str:
+    accuracy, agreement, moved = evidence.accuracy, evidence.agreement, evidence.moved
+    early = moved is not None and run.step < _SETTLED_STEPS
+    if moved is not None and moved < _LEAST_MOVED:
         return "untrained"
-    if e.pictures < _LEAST_PICTURES:
+    if evidence.pictures < _LEAST_PICTURES:
         return "unknown"
-    if accurate:
+    if accuracy and _beats(accuracy, evidence.labelled):
         return "good"
-    if alike:
+    if evidence.similarity > _MOST_SIMILAR or evidence.dimensions < _LEAST_DIMENSIONS:
         return "untrained" if early else "collapsed"
-    if e.accuracy.get(OURS, 0) >= _PERFECT:
+    if accuracy and accuracy[OURS] >= _PERFECT > accuracy[GUESS]:
         return "good"
-    if not e.accuracy:
-        if UNTRAINED not in e.agreement:
+    if not accuracy:
+        if UNTRAINED not in agreement:
             return "unknown"
-        agrees = e.agreement[OURS] >= _PERFECT or _beats(e.agreement, viewed)
-        if agrees and not (e.losses and e.losses[1] > e.losses[0]):
+        agrees = agreement[OURS] >= _PERFECT or _beats(agreement, evidence.viewed)
+        if agrees and not _has_risen(losses):
             return "good"
     return "untrained" if early else "weak"
 
 
-def _facts(e: Evidence) -> list[str]:
-    def beside(scores: dict[str, float]) -> str:
-        return "; ".join(f"{value:.1f}% with {name}" for name, value in scores.items()) + "."
+def _facts(evidence: Evidence, losses: list[float]) -> list[str]:
+    def listed(scores: dict[str, float]) -> str:
+        return "; ".join(f"{value:.1f}% with {name}" for name, value in scores.items())
 
     facts = []
-    if e.accuracy:
-        facts += [
-            f"Of {e.labelled:,} pictures, the ten nearest vote for the right label in "
-            + beside(e.accuracy)
-        ]
-    if e.agreement:
-        facts += [
-            f"An altered view finds its own picture among {e.pictures:,} in {beside(e.agreement)}"
-        ]
-    facts += [
-        f"Two pictures' similarity is {e.similarity:.2f} on average, where 1 is collapse, and they "
-        f"spread over {e.dimensions:.0f} dimensions."
-    ]
-    if e.losses:
-        facts += ["The loss went from {:.3g} to {:.3g}.".format(*e.losses)]
+    if evidence.accuracy:
+        facts.append(
+            f"Of {evidence.labelled:,} pictures, the nearest vote for the right label in "
+            f"{listed(evidence.accuracy)}."
+        )
+    if evidence.agreement:
+        facts.append(
+            f"An altered view finds its own picture among {evidence.pictures:,} in "
+            f"{listed(evidence.agreement)}."
+        )
+    facts.append(
+        f"Two pictures' similarity is {evidence.similarity:.2f} on average, where 1 is collapse, "
+        f"and they spread over {evidence.dimensions:.0f} dimensions."
+    )
+    if len(losses) > 1:
+        facts.append(f"The loss went from {losses[0]:g} to {losses[-1]:g}.")
     return facts
 
 
-def _advice(run: Run, kind: str, source: str) -> list[tuple[str, str]]:
-    """Words and a command each. A new run gets a directory of its own."""
-
-    def train(name: str, *flags: str) -> str:
-        tag = hashlib.sha256(ascii((str(run.path), source)).encode()).hexdigest()[:4]
-        workdir = f"--workdir={run.path}-{name}-{tag}"
-        return shlex.join(["instdisc", "train", source, workdir, *flags])
-
-    if kind == "good" or not (source == "demo" or ":" in source or os.path.exists(source)):
-        return []
-    if kind == "unknown":
-        return [("To measure accuracy, put some pictures in a subfolder for each class.", "")]
-    advice = [("Start from a pretrained encoder:", train("pretrained", f"--init={SUGGESTED}"))]
-    if not run.settings.data.source:
-        return [("Adapt it to these pictures:", train("adapted", f"--init={run.path}"))]
-    if kind == "collapsed":
-        words = "Check that the pictures differ, and train again with the default settings:"
-        return [(words, train("again")), *advice]
-    if run.step < recipe.total_steps(run.settings, run.num_instances):
-        return [("It has not finished: run its train command again to go on.", ""), *advice]
-    return [("Train for longer:", train("longer", "--minutes=30")), *advice]
-
-
-def of(run: Run, evidence: Evidence, viewed: int, source: str) -> dict[str, Any]:
-    kind = _kind(run, evidence, viewed)
+def of(run: Run, evidence: Evidence, curves: Curves, source: str) -> dict[str, Any]:
+    """Returns the verdict's kind, headline, facts and advice."""
+    # A ramp adds weight to a term as the run goes, so the loss may rise although all is well.
+    losses = [] if run.settings.loss.ramp else [loss for _, loss in curves.get("loss", [])]
+    kind = _kind(run, evidence, losses)
     headline = _HEADLINES[kind]
-    if kind == "good" and not run.settings.data.source:
+    if kind == "good" and not (run.settings.data.source and run.step):
         headline = "This pretrained encoder suits these pictures."
-    advice = _advice(run, kind, source)
-    return {"kind": kind, "headline": headline, "facts": _facts(evidence), "advice": advice}
+    return {
+        "kind": kind,
+        "headline": headline,
+        "facts": _facts(evidence, losses),
+        "advice": advice(run, kind, source),
+    }

@@ -13,7 +13,10 @@ from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import recipe
 
 
-def of(settings: Settings, split: Split, count: int) -> UInt8[np.ndarray, "n count S S 3"]:
+def augmented_views(
+    settings: Settings, split: Split, count: int
+) -> UInt8[np.ndarray, "n count S S 3"]:
+    """Returns `count` views of each picture."""
     augment = dataclasses.replace(recipe.augmentations(settings)[0], views=1)
     size, side = devices.round_up(len(split)), augment.image_size
     one_batch = {"train.batch_size": size, "augment.views": 1, "data.cache_dir": ""}

@@ -1,53 +1,112 @@
-"""Headless Chromium, and a user who has either a pointer or only a keyboard."""
+"""A headless browser, and a user who has either a pointer or only a keyboard.
 
+TEST_BROWSER=firefox chooses Firefox, with geckodriver, instead of Chromium.
+"""
+
+import csv
+import io
 import json
 import os
 import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+from urllib.parse import parse_qs
 
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.action_builder import ActionBuilder
+from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
+FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
+DESKTOP, PHONE = (1280, 1000), (390, 800)
 
-def chromium():
+
+def _chromium(downloads):
     options = webdriver.ChromeOptions()
     options.binary_location, driver = shutil.which("chromium"), shutil.which("chromedriver")
     assert driver, "Install chromium and its chromedriver."
     quiet = ["quic", "background-networking", "component-update", "sync", "gpu", "smooth-scrolling"]
     switches = ["--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
     switches += ["--window-size=1300,1300", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    for switch in switches + ["--no-sandbox"] * (os.geteuid() == 0):
+    for switch in switches + (["--no-sandbox"] if os.geteuid() == 0 else []):
         options.add_argument(switch)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    browser = webdriver.Chrome(options, webdriver.ChromeService(driver))
+    clipboard = ["clipboardReadWrite", "clipboardSanitizedWrite"]
+    browser.execute_cdp_cmd("Browser.grantPermissions", {"permissions": clipboard})
+    saving = {"behavior": "allow", "downloadPath": str(downloads)}
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", saving)
+    return browser
+
+
+def _firefox(downloads):
+    options, driver = webdriver.FirefoxOptions(), shutil.which("geckodriver")
+    assert driver, "Install Firefox and geckodriver."
+    options.binary_location = shutil.which("firefox") or shutil.which("firefox-esr")
+    options.add_argument("-headless")
+    options.enable_bidi = True  # For a viewport narrower than a window can be.
+    for name, value in {
+        "network.dns.disabled": True,
+        "network.captive-portal-service.enabled": False,
+        "network.connectivity-service.enabled": False,
+        "browser.download.folderList": 2,
+        "browser.download.dir": str(downloads),
+        "browser.download.alwaysOpenPanel": False,
+        "dom.events.testing.asyncClipboard": True,
+    }.items():
+        options.set_preference(name, value)
+    return webdriver.Firefox(options, webdriver.FirefoxService(driver))
+
+
+def start_browser(downloads):
+    """Returns a browser that reaches no network, and saves files in that folder."""
+    return (_firefox if FIREFOX else _chromium)(downloads)
+
+
+def axe_source(folder):
+    """Returns the accessibility checker's script, from npm."""
+    command = ["npm", "pack", "--silent", "--prefer-offline", "axe-core@4.14.1"]
+    name = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+    with tarfile.open(folder / name.strip()) as archive:
+        return archive.extractfile("package/axe.min.js").read().decode()
 
 
 class User:
-    def __init__(self, browser, page, phone, keyboard):
-        self.browser, self.page, self.phone, self.keyboard = browser, page, phone, keyboard
-        width, height = (390, 800) if phone else (1280, 1100)
-        self.send(
-            "Emulation.setDeviceMetricsOverride",
-            width=width,
-            height=height,
-            deviceScaleFactor=1,
-            mobile=phone,
+    def __init__(self, browser, downloads, phone=False, keyboard=False):
+        self.browser, self.downloads, self.phone, self.keyboard = (
+            browser,
+            downloads,
+            phone,
+            keyboard,
         )
-        self.send("Emulation.setTouchEmulationEnabled", enabled=phone)
-        self.send(
-            "Browser.grantPermissions",
-            permissions=["clipboardReadWrite", "clipboardSanitizedWrite"],
-        )
-        self.send("Browser.setDownloadBehavior", behavior="allow", downloadPath=os.getcwd())
-        browser.get("about:blank")
-        browser.get_log("performance")
-        browser.get(page)
-        self.script("localStorage.clear()")
-        browser.refresh()
+        self.width, height = PHONE if phone else DESKTOP
+        if FIREFOX:
+            viewport = {"width": self.width, "height": height}
+            context = browser.current_window_handle
+            browser.browsing_context.set_viewport(context=context, viewport=viewport)
+        else:
+            metrics = {
+                "width": self.width,
+                "height": height,
+                "deviceScaleFactor": 1,
+                "mobile": phone,
+            }
+            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+            browser.execute_cdp_cmd("Emulation.setTouchEmulationEnabled", {"enabled": phone})
 
-    def send(self, command, **arguments):
-        return self.browser.execute_cdp_cmd(command, arguments)
+    def open(self, page, address=""):
+        """Loads the page anew."""
+        self.browser.get("about:blank")
+        self.browser.get(f"{Path(page).as_uri()}#{address}")
+
+    def visit(self, address):
+        self.script("location.hash = arguments[0]", address)
+
+    def address(self):
+        return {k: x[0] for k, x in parse_qs(self.script("return location.hash.slice(1)")).items()}
 
     def script(self, text, *arguments):
         """Runs once the page has drawn what came before."""
@@ -61,65 +120,96 @@ class User:
         return self.script("return [...document.querySelectorAll(arguments[0])]", selector)
 
     def texts(self, selector):
-        return self.script(
-            "return [...document.querySelectorAll(arguments[0])].map((x) => x.textContent)",
-            selector,
-        )
+        text = "return [...document.querySelectorAll(arguments[0])].map((x) => x.textContent)"
+        return self.script(text, selector)
+
+    def text(self, selector):
+        return self.texts(selector)[0]
+
+    def find(self, target):
+        """Returns the control that has this name, or else the first match of this selector."""
+        text = """const [name] = arguments;
+        const root = document.querySelector("dialog[open]") ?? document;
+        return [...root.querySelectorAll("a, button, input")].find(
+          (x) => (x.ariaLabel ?? (x.textContent || x.firstChild?.alt)) === name
+        ) ?? root.querySelector(name)"""
+        return self.script(text, target)
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
 
     def tab_to(self, node):
-        for _ in range(60):
-            ahead = "const x = document.activeElement; return x !== arguments[0] && "
-            ahead += "(x.compareDocumentPosition(arguments[0]) & 4 ? 'on' : 'back')"
-            if not (way := self.browser.execute_script(ahead, node)):
+        """Presses Tab, or Shift and Tab, until the node has the focus."""
+        direction = """const x = document.activeElement, [node] = arguments;
+        return x !== node && (x.compareDocumentPosition(node) & 4 ? "on" : "back")"""
+        for _ in range(100):
+            if not (way := self.browser.execute_script(direction, node)):
                 return
-            self.press(Keys.TAB) if way == "on" else ActionChains(self.browser).key_down(
-                Keys.SHIFT
-            ).send_keys(Keys.TAB).key_up(Keys.SHIFT).perform()
+            keys = ActionChains(self.browser)
+            if way == "on":
+                keys.send_keys(Keys.TAB).perform()
+            else:
+                keys.key_down(Keys.SHIFT).send_keys(Keys.TAB).key_up(Keys.SHIFT).perform()
         raise AssertionError(f"The keyboard does not reach {node.get_attribute('outerHTML')}")
 
     def centre(self, node):
-        text = "const [n] = arguments; n.scrollIntoView({block: 'center'});"
-        text += "const [x] = n.getClientRects();"
-        return self.script(text + "return [x.x + x.width / 2, x.y + x.height / 2]", node)
+        text = """const [node] = arguments; node.scrollIntoView({block: "center"});
+        const [x] = node.getClientRects(); return [x.x + x.width / 2, x.y + x.height / 2]"""
+        return self.browser.execute_script(text, node)
 
-    def touch(self, *frames):
-        """Each frame has the places of the fingers."""
-        kinds = ["touchStart", *["touchMove"] * (len(frames) - 1), "touchEnd"]
-        for kind, places in zip(kinds, [*frames, []], strict=True):
-            points = [{"x": x, "y": y, "id": n} for n, (x, y) in enumerate(places)]
-            self.send("Input.dispatchTouchEvent", type=kind, touchPoints=points)
+    def point(self, *strokes):
+        """Presses, moves and lifts the mouse, or fingers together. A stroke is a list of places."""
+        kind = "touch" if self.phone else "mouse"
+        actions = ActionBuilder(self.browser, PointerInput(kind, f"{kind}0"))
+        others = (actions.add_pointer_input(kind, f"{kind}{n}") for n in range(1, len(strokes)))
+        for pointer, places in zip([*actions.pointer_inputs, *others], strokes, strict=True):
+            for number, (x, y) in enumerate(places):
+                pointer.create_pointer_move(0, round(x), round(y), "viewport")
+                if number == 0:
+                    pointer.create_pointer_down(button=0)
+            pointer.create_pointer_up(0)
+        actions.perform()
 
-    def use(self, selector):
-        node = self.all(selector)[0]
+    def use(self, target):
+        node = self.find(target)
         if self.keyboard:
             self.tab_to(node)
             self.press(Keys.SPACE if node.tag_name == "input" else Keys.ENTER)
-        elif self.phone:
-            self.touch([self.centre(node)])
         else:
-            node.click()
+            self.point([self.centre(node)])
 
-    def write(self, selector, text):
-        self.tab_to(self.all(selector)[0]) if self.keyboard else self.use(selector)
-        self.press(text)
+    def write(self, target, *keys):
+        self.tab_to(self.find(target)) if self.keyboard else self.use(target)
+        self.press(*keys)
 
     def choose(self, selector, value):
-        (node,) = self.all(selector)
-        self.write(selector, value) if self.keyboard else Select(node).select_by_value(value)
+        if self.keyboard:
+            self.write(selector, value)
+        else:
+            Select(self.find(selector)).select_by_value(value)
+
+    def download(self, button="Download CSV", name="decisions.csv"):
+        """Moves the downloaded file to the working directory, and returns its rows by id."""
+        self.use(button)
+        file = self.downloads / name
+        self.until(lambda: list(self.downloads.iterdir()) == [file] and file.stat().st_size)
+        text = shutil.move(file, Path(name)).read_text("utf-8-sig")
+        return {row["id"]: row for row in csv.DictReader(io.StringIO(text))}
+
+    def load(self, file):
+        """Gives the page a CSV, and returns its answer."""
+        self.script("document.getElementById('message').textContent = ''")
+        self.find("#file").send_keys(str(Path(file).resolve()))
+        return self.until(lambda: self.text("#message"))
 
     def assert_quiet(self):
-        """No error, nothing fetched, and nothing wider than the screen."""
+        """Nothing is wider than the screen; and Chromium has logged no error and no request."""
+        assert self.script("return document.documentElement.scrollWidth") <= self.width
+        if FIREFOX:
+            return
         assert self.browser.get_log("browser") == []
         events = [json.loads(x["message"])["message"] for x in self.browser.get_log("performance")]
-        sent = {
-            x["params"]["request"]["url"]
-            for x in events
-            if x["method"] == "Network.requestWillBeSent"
+        sent = [x["params"] for x in events if x["method"] == "Network.requestWillBeSent"]
+        assert {x["type"] for x in sent if not x["request"]["url"].startswith("data:")} <= {
+            "Document"
         }
-        assert {url for url in sent if not url.startswith("data:")} == {self.page}
-        assert self.script("return document.documentElement.scrollWidth") <= (
-            390 if self.phone else 1280
-        )

@@ -8,6 +8,7 @@ from typing import Any
 
 
 def render(data: dict[str, Any], thumbnails: list[str]) -> str:
+    """Returns the page, with everything inlined."""
     folder, modules = Path(__file__).parent, {}
     for path in sorted(folder.glob("*.js")):  # An import map lets them stay modules, unbundled.
         code = base64.b64encode(path.read_bytes()).decode()

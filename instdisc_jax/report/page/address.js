@@ -1,9 +1,12 @@
-// All that is on show follows from the address, so Back, reloading and links just work.
+// The address names what is shown, so Back, reloading and links need no other code.
 
 /** @typedef {Record<string, string>} Changes An empty value takes its key out. */
 
 /** @param {string} key */
 export const get = (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "";
+
+const inDialog = () => Boolean(get("picture") || get("compare"));
+const announce = () => dispatchEvent(new PopStateEvent("popstate"));
 
 /** @param {Changes} changes */
 export function link(changes) {
@@ -15,15 +18,39 @@ export function link(changes) {
   return `#${values}`;
 }
 
-/** @param {Changes} changes */
-export function go(changes) {
-  location.hash = link(changes);
+/**
+ * Returns the changes that lead to the start of a view.
+ * @param {string} view
+ * @param {Changes} changes
+ */
+export function toView(view, changes = {}) {
+  const cleared = ["page", "find", "region", "picture", "compare", "mark"];
+  return { ...Object.fromEntries(cleared.map((key) => [key, ""])), view, ...changes };
 }
 
 /**
- * For small changes, which Back should pass over.
+ * Changes the address without a step in the history, and without showing anything anew.
  * @param {Changes} changes
  */
-export function amend(changes) {
-  history.replaceState(null, "", link(changes));
+export const amend = (changes) => history.replaceState(history.state, "", link(changes));
+
+/**
+ * Shows another address. A history entry's state counts the steps taken inside the dialog.
+ * @param {Changes} changes
+ */
+export function go(changes) {
+  const [wasInDialog, steps] = [inDialog(), history.state ?? 0];
+  // A dialog that was opened by its address has no view beneath it to go back to.
+  if (wasInDialog && !steps) amend(changes);
+  else {
+    history.pushState(0, "", link(changes));
+    if (inDialog()) history.replaceState(steps + 1, "");
+  }
+  announce();
+}
+
+/** Returns to where the dialog was opened, so that Back does not open it again. */
+export function closeDialog() {
+  if (history.state) history.go(-history.state);
+  else go({ picture: "", compare: "" });
 }

@@ -1,33 +1,33 @@
-// A picture with its caption, and pages of such things.
+// A picture with its caption, and links to it.
 
-import { get, go, link } from "page/address.js";
-import { data, thumbnails } from "page/data.js";
-import { element, number, row } from "page/dom.js";
-
-const places = new Map(data.ids.map((id, n) => /** @type {const} */ ([id, n])).reverse());
+import { go, link } from "page/address.js";
+import { data, keyOf, pictureByKey, thumbnails } from "page/data.js";
+import { actionOf, givenLabel, isKept } from "page/decisions.js";
+import { element, live, setText, size } from "page/dom.js";
 
 /**
- * Its id; or its number, where two sets share the id or it is no valid text.
+ * Returns its name in an address: its key, or its number if the key is no valid text.
  * @param {number} picture
  */
-export function nameOf(picture) {
-  const id = data.ids[picture];
-  return places.get(id) === picture && id.isWellFormed() ? id : `//${picture}`;
-}
+export const nameOf = (picture) =>
+  keyOf(picture).isWellFormed() ? keyOf(picture) : `//${picture}`;
 
-/** @param {string} name */
+/**
+ * Returns the picture of that name, or -1.
+ * @param {string} name
+ */
 export function pictureNamed(name) {
-  const picture = name.startsWith("//") ? Number(name.slice(2)) : (places.get(name) ?? -1);
+  const picture = name.startsWith("//") ? Number(name.slice(2)) : (pictureByKey.get(name) ?? -1);
   return picture in data.ids ? picture : -1;
 }
 
 /**
- * A link that starts from the address as it is when followed.
+ * Returns a link that changes the address as it is at the time of the click.
  * @param {Record<string, string>} changes
- * @param {Node | string} content
+ * @param {(Node | string)[]} content
  */
-export function anchor(changes, content) {
-  const node = element("a", { href: link(changes) }, content);
+export function anchor(changes, ...content) {
+  const node = element("a", { href: link(changes) }, ...content);
   node.onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
@@ -47,33 +47,36 @@ export function image(picture) {
 /** @param {number} picture */
 export function facts(picture) {
   const [width, height, bytes] = data.facts[picture];
-  return `${width} × ${height}, ${number(bytes)} bytes`;
+  return `${width} × ${height}, ${size(bytes)}`;
 }
+
+/**
+ * Returns a line that shows the picture's label, and what has been decided of it.
+ * @param {number} picture
+ */
+export const state = (picture) =>
+  live(element("span", { className: "state" }), (node) => {
+    const [own, given] = [data.labels[picture], givenLabel(picture)];
+    let label = own;
+    if (given !== undefined) label = own && own !== given ? `${own} → ${given}` : `${given} ✓`;
+    const leaving = isKept(picture) ? "" : `to ${actionOf(picture)}`;
+    setText(node, [label, leaving].filter(Boolean).join(", "));
+  });
 
 /**
  * @param {number} picture
  * @param {(Node | string)[]} lines
  */
 export function figure(picture, ...lines) {
-  const name = element("span", { className: "name" }, data.ids[picture]);
-  const caption = element("figcaption", {}, name, ...lines.map((x) => element("span", {}, x)));
-  return element("figure", {}, anchor({ picture: nameOf(picture) }, image(picture)), caption);
-}
-
-/**
- * The items of the page that the address names, and links to the pages beside it.
- * @template Item
- * @param {Item[]} items
- * @param {number} size
- * @returns {[Item[], Node]}
- */
-export function paged(items, size) {
-  const last = Math.max(Math.ceil(items.length / size), 1);
-  const page = Math.min(Math.max(Number.parseInt(get("page"), 10) || 1, 1), last);
-  const links = [
-    ...(page > 1 ? [anchor({ page: `${page - 1}` }, "Previous")] : []),
-    ...(last > 1 ? [element("span", {}, `Page ${page} of ${last}`)] : []),
-    ...(page < last ? [anchor({ page: `${page + 1}` }, "Next")] : []),
-  ];
-  return [items.slice((page - 1) * size, page * size), row(links, "pages")];
+  const caption = element(
+    "figcaption",
+    {},
+    element("span", { className: "name", title: data.ids[picture] }, data.ids[picture]),
+    state(picture),
+    ...lines.map((line) => element("span", {}, line)),
+  );
+  const opener = anchor({ picture: nameOf(picture), compare: "" }, image(picture));
+  return live(element("figure", {}, opener, caption), (node) => {
+    node.classList.toggle("leaving", !isKept(picture));
+  });
 }

@@ -8,6 +8,9 @@
  * @property {(x: number, y: number) => void} pick
  * @property {() => void} pickMarked
  * @property {() => void} reset
+ * @property {() => boolean} isSelecting Whether a drag draws a box, rather than pans.
+ * @property {(corners: number[] | undefined) => void} outline Shows the box being drawn.
+ * @property {(corners: number[]) => void} select
  */
 
 const TAP = 6; // Pixels that a tap may slip.
@@ -20,6 +23,8 @@ export function listen(node, moves) {
   /** @type {Map<number, [number, number]>} */
   const pointers = new Map();
   let travelled = 0;
+  /** @type {[number, number] | undefined} Where the box being drawn began. */
+  let corner;
 
   /** @type {(event: MouseEvent) => [number, number]} */
   const place = (event) => [
@@ -42,6 +47,8 @@ export function listen(node, moves) {
     node.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, place(event));
     travelled = pointers.size > 1 ? TAP : 0;
+    const selecting = pointers.size === 1 && (event.shiftKey || moves.isSelecting());
+    corner = selecting ? place(event) : undefined;
   };
   node.onpointermove = (event) => {
     if (!pointers.has(event.pointerId)) return;
@@ -49,10 +56,16 @@ export function listen(node, moves) {
     pointers.set(event.pointerId, place(event));
     const after = grip();
     travelled += Math.hypot(after.x - before.x, after.y - before.y);
+    if (corner) return moves.outline([...corner, after.x, after.y]);
     moves.pan(after.x - before.x, after.y - before.y);
     if (before.span && after.span) moves.zoom(after.span / before.span, after.x, after.y);
   };
-  node.onpointerup = node.onpointercancel = (event) => pointers.delete(event.pointerId);
+  node.onpointerup = node.onpointercancel = (event) => {
+    if (!pointers.delete(event.pointerId)) return;
+    moves.outline(undefined);
+    const dragged = event.type === "pointerup" && travelled >= TAP;
+    if (corner && dragged) moves.select([...corner, ...place(event)]);
+  };
   node.onclick = (event) => travelled < TAP && moves.pick(...place(event));
   node.onwheel = (event) => {
     event.preventDefault();

@@ -1,75 +1,78 @@
-// Writes the page's head, and shows whatever the address names.
+// Shows whatever the address names.
 
-import { amend, get, go } from "page/address.js";
+import { amend, get, go, toView } from "page/address.js";
+import { showBar } from "page/bar.js";
 import { data } from "page/data.js";
-import { byId, element, number } from "page/dom.js";
-import { duplicatesView } from "page/duplicates.js";
-import { anchor, pictureNamed } from "page/figures.js";
-import { doubtsView, foundView, leftOutView, outliersView } from "page/lists.js";
+import { showDialog } from "page/dialog.js";
+import { byId } from "page/dom.js";
+import { duplicatesView, leakedCount, leaksView } from "page/duplicates.js";
+import { anchor, nameOf } from "page/figures.js";
+import { foundView, matches } from "page/find.js";
+import { clustersView, selectionView } from "page/labelling.js";
 import { showMap } from "page/map.js";
-import { showPicture } from "page/picture.js";
+import { showOverview } from "page/overview.js";
 import { trainingView } from "page/training.js";
+import { decisionsView, doubtsView, leftOutView, outliersView } from "page/views.js";
 
-/** @type {Record<string, () => Node[]>} */
+/** @type {Record<string, {render: () => Node[], tab?: string | false}>} */
 const VIEWS = {
-  duplicates: duplicatesView,
-  outliers: outliersView,
-  labels: doubtsView,
-  "left-out": leftOutView,
-  training: trainingView,
-  found: foundView,
+  "": { render: () => [], tab: "Map" },
+  duplicates: { render: duplicatesView, tab: "Duplicates" },
+  leaks: { render: leaksView, tab: leakedCount > 0 && "Leaks" },
+  outliers: { render: outliersView, tab: "Outliers" },
+  labels: { render: doubtsView, tab: data.labels.some(Boolean) && "Doubtful labels" },
+  clusters: { render: clustersView, tab: "Clusters" },
+  "left-out": { render: leftOutView, tab: data.leftOut.length > 0 && "Left out" },
+  training: {
+    render: trainingView,
+    tab: data.training ? "Training" : data.evaluations.length > 0 && "Evaluations",
+  },
+  selection: { render: selectionView },
+  decisions: { render: decisionsView },
+  found: { render: foundView },
 };
-const TABS = [
-  ["", "Map"],
-  ["duplicates", `Duplicates (${number(data.groups.length)})`],
-  ["outliers", "Outliers"],
-  ...(data.classes.length ? [["labels", "Doubtful labels"]] : []),
-  ["left-out", `Left out (${number(data.leftOut.length)})`],
-  ["training", "Training"],
-].map(([view, title]) => ({ view, node: anchor({ view, page: "", find: "" }, title) }));
+const tabs = Object.entries(VIEWS).flatMap(([view, { tab }]) =>
+  tab ? [{ view, node: anchor(toView(view), tab) }] : [],
+);
 const find = /** @type {HTMLInputElement} */ (byId("find"));
 let listed = "";
 
-function writeHead() {
-  document.title = byId("title").textContent = data.title;
-  byId("summary").append(`${number(data.total)} pictures of ${data.source}, at step ${data.step}.`);
-  if (data.gone) byId("summary").append(" The folder is gone, so stored grey sketches stand in.");
-  if (data.cells.length < data.total) {
-    const words = ` This page has a sample of ${number(data.cells.length)}; their neighbours and the duplicates come from all. To see all in Embedding Atlas, export them:`;
-    byId("summary").append(words, element("code", {}, data.commands.export));
-  }
-  const { kind, headline, facts, advice } = data.verdict;
-  const steps = advice.map(([words, command]) =>
-    element("li", {}, words, command && element("code", {}, command)),
-  );
-  const items = element("ul", {}, ...facts.map((fact) => element("li", {}, fact)), ...steps);
-  Object.assign(byId("verdict"), { className: kind, open: kind !== "good" || innerWidth >= 700 });
-  byId("verdict").append(element("summary", {}, headline), items);
-  byId("tabs").append(...TABS.map((tab) => tab.node));
-}
-
 function show() {
   const view = Object.hasOwn(VIEWS, get("view")) ? get("view") : "";
-  for (const tab of TABS) tab.node.ariaCurrent = tab.view === view ? "page" : null;
+  const focused = document.activeElement;
+  for (const tab of tabs) tab.node.ariaCurrent = tab.view === view ? "page" : null;
   [byId("atlas").hidden, find.value] = [view !== "", get("find")];
-  showPicture(pictureNamed(get("picture")));
+  showDialog();
   if (!view) showMap();
-  // A list stays as it is beneath a picture, so that focus and scrolling come back to it.
-  const wanted = JSON.stringify([view, get("page"), get("find")]);
+  // A list stays as it is beneath the dialog, so that focus and scrolling come back to it.
+  const wanted = JSON.stringify([
+    view,
+    ...(view ? ["page", "find", "only", "region"].map(get) : []),
+  ]);
   if (wanted === listed) return;
-  const turned = byId("list").contains(document.activeElement);
+  const turned = listed && !byId("head").contains(focused);
   listed = wanted;
-  byId("list").replaceChildren(...(view ? VIEWS[view]() : []));
-  if (turned) byId(view ? "list" : "map").focus();
-  if (turned && view) byId("list").scrollIntoView();
+  byId("list").replaceChildren(...VIEWS[view].render());
+  if (turned) byId(view ? "list" : "map").focus({ preventScroll: true });
+  if (turned) byId(view ? "head" : "controls").scrollIntoView();
 }
 
-find.oninput = () => {
-  const changes = { view: "found", find: find.value, page: "" };
+function search() {
+  const changes = toView("found", { find: find.value });
   if (get("view") !== "found") return go(changes);
   amend(changes);
   show();
+}
+
+find.oninput = search;
+byId("search").onsubmit = (event) => {
+  event.preventDefault();
+  search();
+  const found = matches(find.value);
+  if (found.length === 1) go({ picture: nameOf(found[0]) });
 };
-writeHead();
-addEventListener("hashchange", show);
+byId("tabs").append(...tabs.map((tab) => tab.node));
+showOverview();
+showBar();
+addEventListener("popstate", show);
 show();

@@ -1,12 +1,14 @@
 // Draws the map, and keeps its camera in the address.
 
-import { amend, get, go } from "page/address.js";
+import { amend, get, go, toView } from "page/address.js";
 import { categories } from "page/categories.js";
 import { data } from "page/data.js";
-import { byId, number } from "page/dom.js";
-import { nameOf } from "page/figures.js";
+import { isKept } from "page/decisions.js";
+import { byId, live, number, setText } from "page/dom.js";
+import { nameOf, pictureNamed } from "page/figures.js";
 import { listen } from "page/gestures.js";
 import { imageOf } from "page/images.js";
+import { showLegend } from "page/legend.js";
 import { Tiles } from "page/tiles.js";
 
 /** @typedef {import("page/tiles.js").Tile} Tile */
@@ -15,12 +17,16 @@ const MOST_SCALE = 320;
 const canvas = /** @type {HTMLCanvasElement} */ (byId("map"));
 const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 const [width, height] = [0, 1].map((n) =>
-  data.cells.reduce((most, x) => Math.max(most, x[n] + 1), 0),
+  data.cells.reduce((most, x) => Math.max(most, x ? x[n] + 1 : 0), 0),
 );
 
 /** Its centre in squares, and the pixels that a square takes. */
 let camera = { x: 0, y: 0, scale: 1 };
-let [tiles, colours] = [new Tiles([]), [""]];
+let tiles = new Tiles([]);
+/** @type {Map<number, string | undefined>} */
+let colours = new Map();
+/** @type {number[] | undefined} Two corners of the box being drawn, in pixels from the centre. */
+let outline;
 /** @type {Tile[]} */
 let shown = [];
 let [frame, timer] = [0, 0];
@@ -47,6 +53,23 @@ function nearestTo(right, down) {
   return { tile, away: tile ? distance(tile) : Infinity };
 }
 
+/** Returns the tile of the picture that the address marks, or else the keyboard's. */
+function markedTile() {
+  const picture = pictureNamed(get("mark"));
+  if (picture >= 0) return shown.find((tile) => tile.picture === picture);
+  return canvas.matches(":focus-visible") ? nearestTo(0, 0).tile : undefined;
+}
+
+/** @type {(x: number, y: number, width: number, height: number) => void} */
+function ring(...box) {
+  for (const [strokeStyle, lineWidth] of [
+    ["#fff", 11],
+    ["#1558d6", 5],
+  ]) {
+    Object.assign(context, { strokeStyle, lineWidth, globalAlpha: 1 }).strokeRect(...box);
+  }
+}
+
 function draw() {
   frame = 0;
   const { clientWidth, clientHeight } = canvas;
@@ -57,21 +80,31 @@ function draw() {
   context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   context.clearRect(0, 0, clientWidth, clientHeight);
   shown = tiles.within(level(), [left, top, 2 * x - left, 2 * y - top]);
-  const marked = canvas.matches(":focus-visible") ? nearestTo(0, 0).tile : undefined;
+  /** @param {Tile} t */
+  const square = (t) => [(t.x - left) * scale, (t.y - top) * scale, t.side * scale - 1];
   for (const tile of shown) {
-    const [a, b, side] = [(tile.x - left) * scale, (tile.y - top) * scale, tile.side * scale - 1];
-    context.fillStyle = tile === marked ? "#1558d6" : colours[tile.picture];
+    const [a, b, side] = square(tile);
+    context.globalAlpha = isKept(tile.picture) ? 1 : 0.25;
+    context.fillStyle = colours.get(tile.picture) ?? "#d5d9e2";
     context.fillRect(a, b, side, side);
     const image = imageOf(tile.picture, side * devicePixelRatio, redraw);
     if (!image) continue;
-    const fit = (side - (tile === marked ? 12 : 4)) / Math.max(image.width, image.height);
+    const fit = (side - 4) / Math.max(image.width, image.height);
     const [w, h] = [image.width * fit, image.height * fit];
     context.drawImage(image, a + (side - w) / 2, b + (side - h) / 2, w, h);
   }
+  const marked = markedTile();
+  if (marked) {
+    const [a, b, side] = square(marked);
+    ring(a - 3, b - 3, side + 6, side + 6);
+  }
+  if (outline) {
+    const [a, b, c, d] = outline;
+    ring(a + clientWidth / 2, b + clientHeight / 2, c - a, d - b);
+  }
   canvas.dataset.tile = `${2 ** level() * scale}`;
   const counts = `${number(shown.length)} of ${number(tiles.pictures.length)} pictures in view.`;
-  const status = marked ? `${counts} Marked: ${data.ids[marked.picture]}` : counts;
-  if (byId("status").textContent !== status) byId("status").textContent = status;
+  setText(byId("status"), marked ? `${counts} Marked: ${data.ids[marked.picture]}` : counts);
 }
 
 function redraw() {
@@ -103,6 +136,21 @@ function open(tile) {
   if (tile) go({ picture: nameOf(tile.picture) });
 }
 
+/**
+ * Lists the pictures of the tiles whose centres lie in a box.
+ * @param {number[]} corners In pixels from the centre.
+ */
+function select([x0, y0, x1, y1]) {
+  const side = 2 ** level();
+  /** @type {(centre: number, offset: number) => number} */
+  const edge = (centre, offset) => Math.round((centre + offset / camera.scale) / side) * side;
+  const [left, right] = [Math.min(x0, x1), Math.max(x0, x1)].map((x) => edge(camera.x, x));
+  const [top, bottom] = [Math.min(y0, y1), Math.max(y0, y1)].map((y) => edge(camera.y, y));
+  byId("region").ariaPressed = "false";
+  amend({ at: at() });
+  go(toView("selection", { region: [left, top, right - 1, bottom - 1].join() }));
+}
+
 /** @type {import("page/gestures.js").Moves} */
 const moves = {
   pan: (x, y) => move(camera.x - x / camera.scale, camera.y - y / camera.scale, camera.scale),
@@ -111,25 +159,50 @@ const moves = {
     const shift = 1 / camera.scale - 1 / scale;
     move(camera.x + x * shift, camera.y + y * shift, scale);
   },
-  step: (x, y) => move(camera.x + x * 2 ** level(), camera.y + y * 2 ** level(), camera.scale),
+  step(x, y) {
+    if (get("mark")) amend({ mark: "" });
+    move(camera.x + x * 2 ** level(), camera.y + y * 2 ** level(), camera.scale);
+  },
   pick(x, y) {
     const { tile, away } = nearestTo(x, y);
     if (away < 0.75) open(tile);
   },
-  pickMarked: () => open(nearestTo(0, 0).tile),
+  pickMarked: () => open(markedTile() ?? nearestTo(0, 0).tile),
   reset: () => move(width / 2, height / 2, fitting()),
+  isSelecting: () => byId("region").ariaPressed === "true",
+  outline(corners) {
+    outline = corners;
+    redraw();
+  },
+  select,
 };
 listen(canvas, moves);
 byId("zoom-in").onclick = () => moves.zoom(2);
 byId("zoom-out").onclick = () => moves.zoom(0.5);
 byId("zoom-all").onclick = moves.reset;
+byId("region").onclick = () => {
+  byId("region").ariaPressed = `${!moves.isSelecting()}`;
+};
+byId("in-view").onclick = () => {
+  const [x, y] = [canvas.clientWidth / 2, canvas.clientHeight / 2];
+  select([-x, -y, x, y]);
+};
 canvas.onfocus = canvas.onblur = redraw;
 new ResizeObserver(redraw).observe(canvas);
-addEventListener("hashchange", () => clearTimeout(timer));
+addEventListener("popstate", () => clearTimeout(timer));
+
+function recolour() {
+  const chosen = categories();
+  showLegend(chosen);
+  tiles = new Tiles(chosen.passing, pictureNamed(get("mark")));
+  colours = new Map(
+    [...chosen.members].flatMap(([name, some]) => some.map((n) => [n, chosen.hues.get(name)])),
+  );
+  redraw();
+}
 
 export function showMap() {
-  const chosen = categories();
-  [tiles, colours] = [new Tiles(chosen.passing), chosen.colours];
+  live(canvas, () => byId("atlas").hidden || recolour());
   const [x, y, scale] = get("at").split(",").map(Number);
   if (Number.isFinite(x + y + scale)) look(x + 0.5, y + 0.5, bounded(scale));
   else look(width / 2, height / 2, fitting());

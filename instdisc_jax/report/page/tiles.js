@@ -7,12 +7,15 @@ import { data } from "page/data.js";
 const ROW = 2 ** 16;
 
 export class Tiles {
-  /** @param {number[]} pictures */
-  constructor(pictures) {
+  /**
+   * @param {number[]} pictures
+   * @param {number} marked One that is shown at every level.
+   */
+  constructor(pictures, marked = -1) {
     // The same order at every level keeps a picture in view while others appear around it.
     /** @param {number} n */
-    const rank = (n) => Math.imul(n + 1, 2654435761);
-    this.pictures = pictures.toSorted((a, b) => rank(a) - rank(b));
+    const rank = (n) => (n === marked ? 2 ** 32 : Math.imul(n + 1, 2654435761));
+    this.pictures = pictures.filter((n) => data.cells[n]).sort((a, b) => rank(a) - rank(b));
     /** @type {Map<number, number>[]} */
     this.levels = [];
   }
@@ -24,10 +27,10 @@ export class Tiles {
    */
   within(level, box) {
     this.levels[level] ??= new Map(
-      this.pictures.map((n) => [
-        (data.cells[n][1] >> level) * ROW + (data.cells[n][0] >> level),
-        n,
-      ]),
+      this.pictures.map((n) => {
+        const [x, y] = data.cells[n] ?? [0, 0];
+        return [(y >> level) * ROW + (x >> level), n];
+      }),
     );
     const side = 2 ** level;
     const [left, top, right, bottom] = box.map((edge) => Math.floor(edge / side));

@@ -1,59 +1,58 @@
 // How the run was trained: its curves, views, evaluations and config.
 
 import { data } from "page/data.js";
-import { element, heading, note, row, table } from "page/dom.js";
+import { element, heading, note, row, svg } from "page/dom.js";
 import { figure } from "page/figures.js";
 
 /**
- * @param {string} tag
- * @param {Record<string, string | number>} attributes
- * @param {(Node | string)[]} children
+ * Returns a chart, captioned with the curve's first and last values.
+ * @param {import("page/data.js").Curve} curve
  */
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, `${value}`);
-  node.append(...children);
-  return node;
-}
-
-/** @param {import("page/data.js").Curve} curve */
 function chart({ title, points }) {
   const values = points.map(([, y]) => y);
   const [low, high, end] = [Math.min(...values), Math.max(...values), points[points.length - 1][0]];
   const places = points.map(([x, y]) => [
-    55 + (275 * x) / end,
-    160 - (130 * (y - low)) / (high - low || 1),
+    5 + (325 * x) / (end || 1),
+    135 - (130 * (y - low)) / (high - low || 1),
   ]);
-  /** @type {(x: number, y: number, value: number, before?: string) => Node} */
-  const tick = (x, y, value, before = "") =>
-    svg("text", { x, y, "text-anchor": "end" }, `${before}${Number(value.toPrecision(3))}`);
-  return svg(
+  const caption = `${title}: from ${values[0]} to ${values.at(-1)}`;
+  const drawing = svg(
     "svg",
-    { viewBox: "0 0 340 190", role: "img", "aria-label": title },
-    svg("text", { x: 55, y: 16, "font-weight": 600 }, title),
-    svg("path", { d: "M55 26V165H332", fill: "none", stroke: "#b9c0cf" }),
+    { viewBox: "0 0 340 160", role: "img", "aria-label": caption },
+    svg("path", { d: "M5 0V140H332", fill: "none", stroke: "#b9c0cf" }),
     svg("polyline", { points: places.join(" "), fill: "none", stroke: "#1558d6" }),
     ...places.slice(-1).map(([cx, cy]) => svg("circle", { cx, cy, r: 3, fill: "#1558d6" })),
-    tick(50, 164, low),
-    ...(high > low ? [tick(50, 34, high)] : []),
-    tick(332, 180, end, "Epoch "),
+    svg("text", { x: 332, y: 155, "text-anchor": "end" }, `Epoch ${Number(end.toPrecision(3))}`),
   );
+  return element("figure", { className: "chart" }, element("figcaption", {}, caption), drawing);
 }
 
+/** @param {[number, string[]]} example */
+function views([picture, urls]) {
+  const altered = urls.map((src) => element("figure", {}, element("img", { src, alt: "A view" })));
+  return row([figure(picture), ...altered]);
+}
+
+/**
+ * @param {string} title
+ * @param {Node[]} content
+ * @param {Node[]} intro
+ */
+const section = (title, content, ...intro) =>
+  content.length ? [heading(title), ...intro, ...content] : [];
+
 export function trainingView() {
-  const views = data.views.map(([picture, urls]) =>
-    row([
-      figure(picture),
-      ...urls.map((src) => element("figure", {}, element("img", { src, alt: "A view" }))),
-    ]),
-  );
+  const { curves = [], views: examples = [], config = [] } = data.training ?? {};
   const meaning =
     "Training gives all views of a picture one embedding, so it learns to ignore what differs here.";
+  const settings = config.map(([key, value]) => element("div", {}, `${key} = ${value}`));
   return [
-    row(data.curves.map(chart)),
-    ...(data.evaluations.length ? [heading("Evaluations"), ...data.evaluations.map(note)] : []),
-    ...(views.length ? [heading("Augmented views"), note(meaning), ...views] : []),
-    heading("Config"),
-    table(["Key", "Value"], data.config),
+    ...section("Curves", curves.length ? [row(curves.map(chart))] : []),
+    ...section(
+      "Evaluations",
+      data.evaluations.map((x) => note(x)),
+    ),
+    ...section("Augmented views", examples.map(views), note(meaning)),
+    ...section("Config", settings.length ? [element("div", { id: "config" }, ...settings)] : []),
   ];
 }

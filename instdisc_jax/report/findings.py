@@ -1,0 +1,118 @@
+"""The report's lists, as plain data: copies, outliers, doubtful labels and clusters."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from instdisc_jax.duplicates.groups import Group
+from instdisc_jax.gallery import clustering, labelling, sketches, store
+from instdisc_jax.gallery import outliers as scoring
+from instdisc_jax.gallery.store import Gallery
+
+_LEAST_LISTED, _BINS = 60, 40
+_FAR_OUT = 3  # Interquartile ranges above the upper quartile: Tukey's outer fence.
+_TYPICAL = 2000  # Pictures from which usual brightness, size and so on are taken.
+_BLANK = 3  # The standard deviation of a blank picture's grey levels.
+# The words for far less and for far more of each of `_traits`.
+_TRAIT_WORDS = [
+    ("darker", "brighter"),
+    ("fainter", "harsher"),
+    ("smoother", "noisier"),
+    ("smaller", "larger"),
+    ("taller", "wider"),
+]
+
+
+def copies(gallery: Gallery, groups: list[Group]) -> list[list[dict[str, Any]]]:
+    """Returns the groups. Pictures of another gallery are numbered after this one's."""
+    return [
+        [
+            {
+                "picture": int(x.row) + (0 if x.gallery is gallery else len(gallery.ids)),
+                "kind": x.kind,
+                "action": x.action,
+                "reason": x.reason,
+                "box": x.gallery.notes[x.row]["box"].astype(float).round(3).tolist(),
+            }
+            for x in group
+        ]
+        for group in groups
+    ]
+
+
+def _traits(notes: np.ndarray) -> Float[np.ndarray, "n 5"]:
+    """Returns each picture's brightness, contrast, roughness, log area and log aspect ratio."""
+    grey = notes["sketches"][:, sketches.WHOLE].astype(np.float32)
+    width, height = np.log(notes["size"].T)
+    roughness = np.abs(np.diff(grey, axis=2)).mean((1, 2))
+    return np.stack(
+        [grey.mean((1, 2)), grey.std((1, 2)), roughness, width + height, width - height], 1
+    )
+
+
+def _reason(traits: Float[np.ndarray, "5"], usual: Float[np.ndarray, "3 5"], ratio: float) -> str:
+    """Returns why a picture scores high. `usual` holds the traits' quartiles."""
+    # The last term keeps a trait that hardly varies, such as a common size, from being named.
+    margin = 1.5 * (usual[2] - usual[0]) + (10, 5, 2, 1, 0.5)
+    words = [
+        less if value < low else more
+        for value, low, high, (less, more) in zip(
+            traits, usual[0] - margin, usual[2] + margin, _TRAIT_WORDS, strict=True
+        )
+        if not low <= value <= high
+    ]
+    distance = f"Its nearest pictures are {ratio:,.1f} times as far away as is usual here."
+    if traits[1] < _BLANK:
+        return f"It is blank, or nearly. {distance}"
+    return f"It is much {' and '.join(words)} than the others. {distance}" if words else distance
+
+
+def outliers(gallery: Gallery, rows: Int[np.ndarray, "n"]) -> dict[str, Any]:
+    """Returns the highest scores among `rows`, which hold no copies, and how all are spread."""
+    scores, nearest = scoring.score(gallery.embeddings[rows])[:2]
+    lower, median, upper = np.quantile(scores, (0.25, 0.5, 0.75))
+    unusual = int((scores > upper + _FAR_OUT * (upper - lower)).sum())
+    listed = np.argsort(-scores, kind="stable")[: max(unusual, min(_LEAST_LISTED, len(rows) // 5))]
+    typical = gallery.notes[rows[store.sample(len(rows), _TYPICAL)]]
+    usual = np.quantile(_traits(typical), (0.25, 0.5, 0.75), axis=0)
+    return {
+        "outliers": [
+            {
+                "picture": int(rows[n]),
+                "score": _rounded(scores[n]),
+                "reason": _reason(traits, usual, scores[n] / max(median, 1e-6)),
+                "nearest": rows[nearest[n][nearest[n] >= 0]].tolist(),
+            }
+            for n, traits in zip(listed, _traits(gallery.notes[rows[listed]]), strict=True)
+        ],
+        "scores": {
+            "low": _rounded(scores.min()),
+            "high": _rounded(scores.max()),
+            "counts": np.histogram(scores.astype(float), _BINS)[0].tolist(),
+            "total": len(rows),
+            "unusual": unusual,
+        },
+    }
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def doubts(gallery: Gallery, labels: Int[np.ndarray, "N"]) -> list[dict[str, Any]]:
+    """Returns every label that `instdisc labels` doubts, the most doubtful first."""
+    if gallery.dataset is None or len(np.unique(labels[labels >= 0])) < 2:
+        return []
+    found, classes = labelling.doubts(gallery.embeddings, labels), gallery.dataset.classes
+    return [
+        {"picture": int(row), "suggested": classes[label], "confidence": _rounded(confidence)}
+        for row, label, confidence in zip(*found, strict=True)
+    ]
+
+
+def clusters(gallery: Gallery) -> list[list[int]]:
+    """Returns the rows of each cluster, from its centre outwards."""
+    found = clustering.cluster(gallery.embeddings)
+    order = np.lexsort((-found.similarity, found.assigned))
+    return [rows.tolist() for rows in np.split(order, np.bincount(found.assigned).cumsum()[:-1])]

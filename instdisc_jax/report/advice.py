@@ -54,8 +54,8 @@ def advice(run: Run, kind: str, source: str) -> list[tuple[str, str]]:
     if kind == "collapsed":
         words = "Check that the pictures differ, and train again with the default settings:"
         found = [(words, train("again", *([f"--init={settings.init}"] if settings.init else [])))]
-    elif not run.step:  # It was fitted in closed form.
-        found = []
+    elif not run.step:  # It was fitted in closed form, which more time cannot improve.
+        found = [("These pictures may suit an encoder trained on them alone:", train("new"))]
     elif run.step < recipe.total_steps(settings, run.num_instances):
         found = [("It has not finished: run its train command again to go on.", "")]
     else:

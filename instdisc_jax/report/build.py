@@ -92,10 +92,8 @@ def _about(run: Run, request: Request, galleries: list[Gallery]) -> dict[str, An
     def command(name: str, *arguments: str) -> str:
         return shlex.join(["instdisc", name, str(run.path), *arguments])
 
-    if run.settings.data.source:
-        encoder = f"Embedded by the run {run.path.name}, at step {run.step:,}."
-    else:
-        encoder = f"Embedded by the imported model {run.path.name}."
+    kind = "run" if run.settings.data.source else "imported model"
+    step = f", at step {run.step:,}" if run.step else ""
     if gallery.dataset and gallery.pictures:
         left_out = gallery.dataset.unlisted | gallery.pictures.unreadable
     else:
@@ -103,7 +101,7 @@ def _about(run: Run, request: Request, galleries: list[Gallery]) -> dict[str, An
     opening = [flag for flag in request.flags if not flag.startswith("--config.")]
     return {
         "title": os.path.basename(source),
-        "encoder": encoder,
+        "encoder": f"Embedded by the {kind} {run.path.name}{step}.",
         "collections": collections,
         "gone": gallery.pictures is None,
         "commands": {

@@ -228,7 +228,9 @@ def test_find_takes_a_pasted_path_or_a_name_with_spaces_around_it(user, folder):
 
 def test_show_on_the_map_marks_the_picture(user):
     ring = """const map = document.getElementById("map");
-    const row = map.getContext("2d").getImageData(0, map.height / 2, map.width, 1).data;
+    const copy = new OffscreenCanvas(map.width, 1).getContext("2d");
+    copy.drawImage(map, 0, -Math.round(map.height / 2));
+    const row = copy.getImageData(0, 0, map.width, 1).data;
     return row.filter((x, n) => x === 0x15 && row[n + 1] === 0x58 && row[n + 2] === 0xd6).length"""
     assert not user.script(ring)
     user.visit(f"view=outliers&picture={BIG}")
@@ -361,7 +363,7 @@ def test_a_thousand_groups_in_a_report_that_shows_a_sample(user, trained, monkey
     name = user.texts(".copies .name")[-1]
     user.use(f"Keep {name}")
     user.use("Clusters")
-    size = int(re.findall(r"(\d+) pictures", user.text(".cards h3"))[0])
+    size = int(user.text(".cards h3").split()[2].replace(",", ""))
     user.write("Label all for Cluster 1", "first", Keys.ENTER)
     user.browser.refresh()
     rows = user.download()

@@ -77,7 +77,7 @@ export function doubtsView() {
         element(
           "h3",
           {},
-          `Labelled ${label}, but looks like ${suggested}: it leads the vote by ${Math.round(100 * confidence)}%`,
+          `Labelled ${label}, but looks like ${suggested} (confidence ${Math.round(100 * confidence)}%)`,
         ),
         beside(picture, data.neighbors[picture]),
         row(controls),

@@ -13,7 +13,7 @@ import instdisc_jax
 from instdisc_jax.config import AUTO, flatten, preset
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.evaluate.neighbors import others
-from instdisc_jax.gallery import projection, thumbnails
+from instdisc_jax.gallery import projection, sketches, thumbnails
 from instdisc_jax.report import build as report
 from instdisc_jax.report import findings
 from instdisc_jax.report.advice import advice
@@ -117,6 +117,16 @@ def test_every_doubtful_label_is_listed():
     gallery = SimpleNamespace(embeddings=points, dataset=SimpleNamespace(classes=list("abcd")))
     found = {x["picture"]: x["suggested"] for x in findings.doubts(gallery, labels)}
     assert found.items() >= {n: "abcd"[n % 4] for n in range(250)}.items()
+
+
+def test_copies_do_not_hide_an_outlier():
+    points = np.eye(32, dtype="f4")[0] + 0.1 * unit(np.random.default_rng(0), 100, 32)
+    points[88:], notes = np.eye(32)[1], np.zeros(100, sketches.NOTES)
+    notes["size"] = 32
+    gallery = SimpleNamespace(ids=range(100), embeddings=points, notes=notes)
+    found = findings.outliers(gallery, np.arange(89), others(points, np.arange(100), 10))
+    assert found["outliers"][0]["picture"] == 88 and max(found["outliers"][0]["nearest"]) < 88
+    assert (found["scores"]["unusual"], sum(found["scores"]["counts"])) == (1, 89)
 
 
 def test_the_map_keeps_clusters_apart_and_gives_each_picture_a_square():

@@ -57,7 +57,7 @@ def render(run: Run, request: Request) -> str:
     data = {
         **_about(run, request, galleries),
         **_pictures(galleries, labelled=not facts.not_classes),
-        **findings.outliers(gallery, distinct),
+        **findings.outliers(gallery, distinct, near),
         "groups": groups,
         "doubts": findings.doubts(gallery, labels),
         "clusters": findings.clusters(gallery),

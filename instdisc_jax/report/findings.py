@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from instdisc_jax.duplicates.groups import Group
+from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
 from instdisc_jax.gallery import clustering, labelling, sketches, store
 from instdisc_jax.gallery import outliers as scoring
 from instdisc_jax.gallery.store import Gallery
@@ -68,9 +69,14 @@ def _reason(traits: Float[np.ndarray, "5"], usual: Float[np.ndarray, "3 5"], rat
     return f"It is much {' and '.join(words)} than the others. {distance}" if words else distance
 
 
-def outliers(gallery: Gallery, rows: Int[np.ndarray, "n"]) -> dict[str, Any]:
+def outliers(gallery: Gallery, rows: Int[np.ndarray, "n"], near: Nearest) -> dict[str, Any]:
     """Returns the highest scores among `rows`, which hold no copies, and how all are spread."""
-    scores, nearest = scoring.score(gallery.embeddings[rows])[:2]
+    # Those that have a copy among their nearest search again, so that no copy hides an outlier.
+    distinct, found = np.isin(np.arange(len(gallery.ids)), rows), (near[0].copy(), near[1].copy())
+    if len(again := np.flatnonzero(distinct & ~distinct[near[1]].all(1))):
+        found[0][again], found[1][again] = others(gallery.embeddings, again, NEIGHBORS, distinct)
+    scored = scoring.score(gallery.embeddings, found=found)
+    scores, nearest = scored.scores[rows], scored.nearest[rows]
     lower, median, upper = np.quantile(scores, (0.25, 0.5, 0.75))
     unusual = int((scores > upper + _FAR_OUT * (upper - lower)).sum())
     listed = np.argsort(-scores, kind="stable")[: max(unusual, min(_LEAST_LISTED, len(rows) // 5))]
@@ -82,7 +88,7 @@ def outliers(gallery: Gallery, rows: Int[np.ndarray, "n"]) -> dict[str, Any]:
                 "picture": int(rows[n]),
                 "score": _rounded(scores[n]),
                 "reason": _reason(traits, usual, scores[n] / max(median, 1e-6)),
-                "nearest": rows[nearest[n][nearest[n] >= 0]].tolist(),
+                "nearest": nearest[n][nearest[n] >= 0].tolist(),
             }
             for n, traits in zip(listed, _traits(gallery.notes[rows[listed]]), strict=True)
         ],

@@ -397,15 +397,18 @@ def test_a_cluster_or_a_region_is_selected_seen_and_labelled(user):
     assert f"here {count}." in user.text(".counts")
 
 
-def test_a_comparison_marks_only_what_differs_in_a_mirrored_copy_of_another_set(user, trained):
+def test_a_comparison_marks_only_what_differs_in_copies_from_another_set(user, trained):
     picture = scene(1, 240, 180)
     write(Path("ours/a.png"), picture)
+    write(Path("theirs/mirrored.png"), picture[:, ::-1])
     picture[20:32, 20:32] = 255 * (picture[26, 26] < 128)
-    write(Path("theirs/a.png"), picture[:, ::-1])
+    write(Path("theirs/a.png"), picture)
     user.open(report(trained, Path("ours").resolve(), "--against=theirs"), "view=duplicates")
-    user.use("Compare a.png with the original")
-    share = re.findall(r"([\d.]+)%", user.until(lambda: user.text("#difference")))[0]
-    assert float(share) == pytest.approx(100 * 12**2 / (240 * 180), rel=0.5)
+    for name, changed in ("mirrored.png", 0), ("a.png", 100 * 12**2 / (240 * 180)):
+        user.visit("view=duplicates")
+        user.use(f"Compare {name} with the original")
+        share = re.findall(r"([\d.]+)%", user.until(lambda: user.text("#difference")))[0]
+        assert float(share) == pytest.approx(changed, abs=0.1)
     assert user.find(".pair img").size["width"] > 300
     user.use(".pair figure:nth-child(2) input")
     user.use("Close")

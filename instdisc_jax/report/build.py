@@ -6,6 +6,7 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -45,6 +46,9 @@ def render(run: Run, request: Request) -> str:
     log.info("Drawing the map, and looking for copies among %d.", count)
     near = others(gallery.embeddings, np.arange(count), NEIGHBORS)
     with ThreadPoolExecutor(1) as pool:  # Comparing small pictures leaves cores idle.
+        clusters = pool.submit(findings.clusters, gallery)
+        if jax.device_count() > 1:  # Two threads that search on several devices could deadlock.
+            clusters.result()
         places = pool.submit(projection.project, gallery.embeddings, near[1])
         groups = findings.copies(gallery, duplicates.groups(gallery, request.threshold, against))
     repeated = [member["picture"] for group in groups for member in group[1:]]
@@ -60,7 +64,7 @@ def render(run: Run, request: Request) -> str:
         **findings.outliers(gallery, distinct, near),
         "groups": groups,
         "doubts": findings.doubts(gallery, labels),
-        "clusters": findings.clusters(gallery),
+        "clusters": clusters.result(),
         "verdict": verdict.of(run, facts, curves, _source(run, gallery)),
         "notClasses": facts.not_classes,
         "training": history.of(run, curves, views),

@@ -64,14 +64,15 @@ def scores(points: np.ndarray, data: Set) -> list[str]:
     return cells
 
 
-def outlier_auroc(head: str, data: Set) -> float:
-    """Fits to each class alone, and tells the other classes' test pictures from its own."""
+def outlier_auroc(head: str, data: Set, one_normal: bool) -> float:
+    """Returns the mean AUROC for outsiders, with each class as the only normal or the only new."""
     (labels, train), x, found = _columns(data), data["features"], []
     for kind in range(labels.max() + 1):
-        normal = train & (labels == kind)
+        inside = (labels == kind) == one_normal
+        normal = train & inside
         points = HEADS[head](x[normal], x)
         strangeness = outliers.score(points[~train], against=points[normal]).scores
-        found.append(roc_auc_score(labels[~train] != kind, strangeness))
+        found.append(roc_auc_score(~inside[~train], strangeness))
     return float(np.mean(found))
 
 
@@ -86,7 +87,7 @@ def quality(sets: dict[str, Set]) -> None:
             rest = [x for x in sets.values() if x is not data]
             elsewhere = [accuracy(embed(fitted, x["features"]), x, KS[0]) for x in rest]
             cells = scores(embed(fitted, data["features"]), data)
-            cells.append(f"{outlier_auroc(head, data):.3f}")
+            cells += [f"{outlier_auroc(head, data, x):.3f}" for x in (True, False)]
             row(name, head, *cells, f"{np.mean(elsewhere):.1f}" if rest else "")
 
 
@@ -130,8 +131,8 @@ def main() -> None:
         sets = {name: features.pooled(given.cache, model, name, x) for name, x in sources.items()}
         if given.stage != "cache":
             names = [*(f"kNN, k = {k}" for k in KS), "KMeans", "cluster"]
-            more = ["Outliers", "kNN on the other sets"] if given.stage == "quality" else []
-            row(model, "", *names, *more)
+            more = ["One class normal", "One class new", "kNN on the other sets"]
+            row(model, "", *names, *(more if given.stage == "quality" else []))
         if given.stage == "quality":
             quality(sets)
         if given.stage == "longer":

@@ -40,24 +40,25 @@ def is_model(source: str) -> bool:
 def import_run(
     source: str, workdir: str, changes: dict[str, Any], prefix: str | None, head: str | None
 ) -> None:
+    """Writes the model that `source` names as a run in `workdir`."""
     path = paths.locate(workdir)
     if checkpoint.steps(path):
         raise InputError(f"{path} already holds a run; choose another --workdir.")
     for key, value in changes.items():
         if key not in _SETTABLE or value == AUTO:
             raise InputError(f"import cannot set {key}={value}; it takes {', '.join(_SETTABLE)}.")
-    config, params, stats, bank = read(source, changes, prefix, head)
+    settings, params, stats, bank = read(source, changes, prefix, head)
     content: dict[str, Any] = {"params": params, "stats": stats, "bank": bank}
     with layout.claim(path):
-        layout.write_manifest(path, layout.Manifest(config, len(bank), {}))
+        layout.write_manifest(path, layout.Manifest(settings, len(bank), {}))
         layout.write_ids(path, Numbered("row/", len(bank)))
         with checkpoint.Saver(path, keep=1) as saver:
             saver.write(0, {name: x for name, x in content.items() if len(x)})
-    data, model = config.data, config.model
+    data, model = settings.data, settings.model
     with_bank = f" and its bank of {len(bank)} rows" if len(bank) else ""
+    output = "fc layer" if model.head == "linear" else "pooled features"
     log.info(
-        f"Imported a {model.name}{with_bank} into "
-        f"{path}. It embeds by its {'fc layer' if model.head == 'linear' else 'pooled features'}, "
+        f"Imported a {model.name}{with_bank} into {path}. It embeds by its {output}, "
         f"in {model.dim} numbers, at {data.image_size} px with mean {data.mean} and std {data.std}."
     )
 
@@ -68,19 +69,9 @@ def read(
     prefix: str | None = None,
     head: str | None = None,
 ) -> Pretrained:
-    path, model_keys = Path(source).expanduser(), dict[str, Any]()
-    files = [path]
+    """Returns the model that `source` names, with `changes` made to its settings."""
     try:
-        if source.startswith(HUB) or path.is_dir():
-            model_keys, files, head = (
-                _read_config_files(source),
-                hub.weight_files(source),
-                head or "drop",
-            )
-        elif path.name in hub.WEIGHTS and is_model(os.fspath(path.parent)):
-            _read_config_files(os.fspath(path.parent), check_only=True)
-        if files == [path] and path.name.endswith(hub.INDEX):
-            files = hub.shards(os.fspath(path.parent), path.name)
+        files, model_keys = _locate(source)
         all_tensors, metadata = tensor_files.read(*files)
         tensors = _select_network(dialects.rename_all(all_tensors), source, prefix)
         if _VIT in tensors and not model_keys:
@@ -89,7 +80,7 @@ def read(
         if _VIT in tensors:
             config, tensors = _vit_config(tensors, source), dialects.fold_vit(tensors)
         else:
-            config = _resnet_config(tensors, head)
+            config = _resnet_config(tensors, head or ("drop" if model_keys else None))
     except KeyError as error:
         raise InputError(f"{source} has no {error.args[0]}. {SUPPORTED}") from error
     config = updated(updated(config, model_keys), {"data.source": "", **(changes or {})})
@@ -98,6 +89,18 @@ def read(
     fits = bank.shape[1:] == (config.model.dim,) and config.model.head == "linear"
     settings = Settings.of(flatten(config))
     return Pretrained(settings, *_weights(settings, tensors, source), bank if fits else bank[:0])
+
+
+def _locate(source: str) -> tuple[list[Path], dict[str, Any]]:
+    """Returns the files of weights, and the config keys that a whole model sets."""
+    path = Path(source).expanduser()
+    if source.startswith(HUB) or path.is_dir():
+        model_keys = _read_config_files(source)  # It may refuse, before any weights are fetched.
+        return hub.weight_files(source), model_keys
+    folder = os.fspath(path.parent)
+    if path.name in hub.WEIGHTS and is_model(folder):
+        _read_config_files(folder, check_only=True)
+    return hub.shards(folder, path.name) if path.name.endswith(hub.INDEX) else [path], {}
 
 
 def _read_config_files(source: str, check_only: bool = False) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hard import WIDE_GAMUT
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from support import assert_same, flags, reported, scene, settings, small
@@ -78,6 +79,7 @@ def photos(tmp_path_factory):
         "grey.jpg": ("L", 13, 13, {}),
         "grey_shrunk.png": ("L", 37, 52, {}),
         "turned.jpg": ("RGB", 90, 71, {"exif": turned}),
+        "wide_gamut.jpg": ("RGB", 20, 17, {"icc_profile": WIDE_GAMUT}),
         "transparent.png": ("RGBA", 29, 24, {}),
     }
     for name, (mode, width, height, options) in kinds.items():
@@ -102,6 +104,9 @@ def test_the_printed_program_gives_the_runs_pixels_and_embeddings(cli, photos, f
         difference -= run.embedder().framing(Photo(path.read_bytes()))
         assert np.abs(difference).max() < 1.5, path.name
     assert (program["embed"](photos) * run.embed(photos)).sum(1).min() > 0.9999
+    Image.new("I;16", (9, 9), 4000).save("deep.png")
+    with pytest.raises(ValueError, match="to 8 bits"):
+        program["prepare"]("deep.png")
     assert "def prepare(path)" in onnx.load("it's.onnx").doc_string
 
 

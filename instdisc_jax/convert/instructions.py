@@ -18,14 +18,16 @@ from PIL import Image, ImageCms, ImageOps
 def prepare(path):
     """Returns a picture as float32 [3, {size}, {size}], RGB from 0 to 1."""
     image = Image.open(path)
+    if image.mode.startswith(("I", "F")):
+        raise ValueError(f"Scale {{path}} to 8 bits first.")
 {draft}\
     image = ImageOps.exif_transpose(image)
-    profile = image.info.get("icc_profile")
-    image = image.convert("RGBA")
-    if profile and profile[16:19] == b"RGB":
+    alpha = image.convert("RGBA").getchannel("A")
+    if profile := image.info.get("icc_profile"):
+        image = image.convert({{b"GRAY": "L", b"CMYK": "CMYK"}}.get(profile[16:20], "RGB"))
         srgb = ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb)
-    image = Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image).convert("RGB")
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+    image = Image.composite(image.convert("RGB"), Image.new("RGB", image.size, "gray"), alpha)
 {framing}\
     return np.float32(pixels).transpose(2, 0, 1) / 255
 '''

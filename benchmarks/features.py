@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 import instdisc_jax
+from benchmarks.measuring import sized
 from instdisc_jax.convert.importing import import_run
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
@@ -19,6 +20,7 @@ from instdisc_jax.runs.run import Run
 
 MODELS = {"dinov2": "hf:facebook/dinov2-small", "resnet18": "hf:timm/resnet18.a1_in1k"}
 SIZES = {"clothes": (1000, 500), "steel": (600, 300), "cifar100": (700, 300)}  # Train, test.
+SIZES = {name: sized(size, (30, 20)) for name, size in SIZES.items()}
 _MOST_CLASSES, _BATCH = 20, 20
 
 
@@ -64,7 +66,8 @@ def second_views(found: Sample) -> Split:
 
 def frozen(folder: Path, model: str) -> Run:
     if not (folder / model).exists():
-        import_run(MODELS[model], str(folder / model), {}, None, None)
+        changes = sized({}, {"data.image_size": 28})
+        import_run(MODELS[model], str(folder / model), changes, None, None)
     return instdisc_jax.load(folder / model)
 
 

@@ -10,13 +10,14 @@ import numpy as np
 import optax
 
 from benchmarks import features
+from benchmarks.measuring import sized
 from instdisc_jax.evaluate.neighbors import others, unit
 from instdisc_jax.evaluate.whitening import whitening_matrix
 from instdisc_jax.method import normalize
 from instdisc_jax.training import adapting
 
-BATCH, TEMPERATURE, BANK_MOMENTUM = 50, 0.1, 0.5
-HEAD_EPOCHS, BLOCK_EPOCHS = 10, 3
+BATCH, TEMPERATURE, BANK_MOMENTUM = sized(50, 10), 0.1, 0.5
+HEAD_EPOCHS, BLOCK_EPOCHS = 10, 2
 
 
 def trained(

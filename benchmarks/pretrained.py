@@ -6,6 +6,7 @@ longer   what further training adds to adapting, on the first set that is given
 time     `train --init` against embedding once, on a folder of the first set's sample
 """
 
+import functools
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -16,13 +17,13 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import features, further
-from benchmarks.measuring import instdisc, parser, seconds
+from benchmarks.measuring import instdisc, parser, seconds, sized
 from instdisc_jax.evaluate import knn, neighbors, whitening
 from instdisc_jax.evaluate.labelled import Examples
 from instdisc_jax.gallery import clustering, outliers
 from instdisc_jax.training import adapting
 
-KS, TEMPERATURE, SEEDS = (20, 200), 0.1, 20
+KS, TEMPERATURE, SEEDS = (20, 200), 0.1, sized(20, 8)
 
 Set = dict[str, np.ndarray]  # As `features.pooled` gives.
 
@@ -106,7 +107,7 @@ def time(model: str, found: features.Sample, count: int) -> None:
             "first search": ("search", adapted, query),
         }
         for name, command in commands.items():
-            row(model, name, f"{seconds(lambda x=command: instdisc(*x)):.1f} s")  # type: ignore[misc]
+            row(model, name, f"{seconds(functools.partial(instdisc, *command)):.1f} s")
 
 
 def main() -> None:
@@ -117,7 +118,7 @@ def main() -> None:
     options.add_argument("--cifar100", help="a folder with train/CLASS and test/CLASS")
     options.add_argument("--models", nargs="+", choices=features.MODELS, default=features.MODELS)
     options.add_argument("--cache", type=Path, default=Path("runs/features"))
-    options.add_argument("--count", type=int, default=600, help="of pictures to time")
+    options.add_argument("--count", type=int, default=sized(600, 8), help="of pictures to time")
     given = options.parse_args()
     sources = {name: getattr(given, name) for name in features.SIZES if getattr(given, name)}
     if not sources:

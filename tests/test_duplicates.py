@@ -1,6 +1,7 @@
 """People delete on its word."""
 
 import csv
+import dataclasses
 import os
 
 import numpy as np
@@ -48,7 +49,11 @@ def test_a_copy_in_another_split_or_with_another_listed_label_is_for_review(gall
     for row in rows:
         photo(0).save(tmp_path / row.split(",")[0])
     (tmp_path / "list.csv").write_text("\n".join(["path,label,split", *rows]))
-    assert verdicts(gallery(tmp_path / "list.csv")) == {
+    found = gallery(tmp_path / "list.csv")
+    unsure = dataclasses.replace(found.dataset.without_labels(), ambiguity="Two readings.")
+    action, reason = verdicts(found._replace(dataset=unsure))["a2.png"]
+    assert action == "review" and "ambiguous" in reason
+    assert verdicts(found) == {
         "a.png": ("keep", ""),
         "a2.png": ("remove", "a.png has the same bytes"),
         "b2.png": ("review", "its label is dog, and the kept one's is cat"),

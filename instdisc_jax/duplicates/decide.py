@@ -40,7 +40,7 @@ class File:
     pictures: Split
     row: int
     path: str  # Empty for a picture in a table or an archive.
-    label: str
+    label: str | None  # Empty for none, and None if the source's labels are ambiguous.
     split: str
     linked_from: str  # Another picture's name that leads to this file, if there is one.
 
@@ -153,6 +153,8 @@ def loss(copy: File, kept: File, kind: str) -> str:
 
 
 def _lost_place(copy: File, kept: File) -> str:
+    if copy.label is None:
+        return "the labels are ambiguous, so its own cannot be checked"
     if copy.label not in ("", kept.label):
         return f"its label is {copy.label}, and the kept one's is {kept.label or 'missing'}"
     if copy.split != kept.split:

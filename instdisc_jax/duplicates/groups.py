@@ -141,8 +141,8 @@ def _read(aliases: list[list[Member]], numbers: list[int], with_splits: bool) ->
         try:
             number = pictures.label(member.row)
             label = dataset.classes[number] if number >= 0 else ""
-            split = splits.get(member.id, "")
-            return decide.File(pictures, member.row, path, label, split, next(links, ""))
+            known, split = None if dataset.ambiguity else label, splits.get(member.id, "")
+            return decide.File(pictures, member.row, path, known, split, next(links, ""))
         except OSError:
             return None
 

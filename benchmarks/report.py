@@ -15,7 +15,6 @@ import numpy as np
 import instdisc_jax
 from benchmarks.measuring import instdisc, parser, seconds
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.gallery.search import search
 from tests.full.browsing import start_browser
 
 PAN = """
@@ -61,7 +60,7 @@ def main() -> None:
 
         data = json.loads(re.findall(r'json">(.*?)</script>', page.read_text())[0])
         ids = data["ids"]
-        found = search(instdisc_jax.load(given.run), ids, source, 11)
+        found = instdisc_jax.load(given.run).gallery(source).search(ids, k=11)
         theirs = [[m["id"] for m in x["matches"] if m["id"] != x["query"]][:10] for x in found]
         same = sum([ids[n] for n in x] == y for x, y in zip(data["neighbors"], theirs, strict=True))
         print(f"{same} of {len(ids)} pictures have the neighbours that search gives, in its order")

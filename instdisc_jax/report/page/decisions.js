@@ -53,8 +53,9 @@ function write(changes) {
 read();
 for (const event of ["storage", "focus", "pageshow"]) {
   addEventListener(event, () => {
+    const before = JSON.stringify([...decisions]);
     read();
-    refresh();
+    if (JSON.stringify([...decisions]) !== before) refresh();
   });
 }
 

@@ -71,7 +71,11 @@ export function figure(picture, ...lines) {
   const caption = element(
     "figcaption",
     {},
-    element("span", { className: "name", title: data.ids[picture] }, data.ids[picture]),
+    element(
+      "span",
+      { className: "name", title: data.ids[picture] },
+      element("bdi", {}, data.ids[picture]),
+    ),
     state(picture),
     ...lines.map((line) => element("span", {}, line)),
   );

@@ -17,7 +17,9 @@ from benchmarks.measuring import instdisc, parser, seconds
 from instdisc_jax.data.sources import open_source
 from tests.full.browsing import start_browser
 
+BUSY = "return document.getElementById('map').ariaBusy"
 PAN = """
+return (async () => {
 const map = document.getElementById("map"), frame = () => new Promise(requestAnimationFrame);
 for (const key of "++") map.dispatchEvent(new KeyboardEvent("keydown", { key }));
 await new Promise((x) => setTimeout(x, 500));
@@ -28,6 +30,7 @@ for (let n = 0; n < 240; n++) {
   times.push(await frame());
 }
 return times;
+})();
 """
 
 
@@ -61,18 +64,17 @@ def main() -> None:
         data = json.loads(re.findall(r'json">(.*?)</script>', page.read_text())[0])
         ids = data["ids"]
         found = instdisc_jax.load(given.run).gallery(source).search(ids, k=11)
-        theirs = [[m["id"] for m in x["matches"] if m["id"] != x["query"]][:10] for x in found]
+        others = ([x["id"] for x in found[n : n + 11] if x["id"] != x["query"]] for n in range(0, len(found), 11))
+        theirs = [names[:10] for names in others]
         same = sum([ids[n] for n in x] == y for x, y in zip(data["neighbors"], theirs, strict=True))
         print(f"{same} of {len(ids)} pictures have the neighbours that search gives, in its order")
 
         with start_browser(root) as browser:
             start = time.perf_counter()
             browser.get(page.as_uri())
-            while not browser.execute_script(
-                "return document.getElementById('status').textContent"
-            ):
+            while browser.execute_script(BUSY) != "false":
                 time.sleep(0.01)
-            print(f"The map is drawn after {time.perf_counter() - start:.1f} s")
+            print(f"The map is drawn, with its thumbnails, after {time.perf_counter() - start:.2f} s")
             frames = np.quantile(np.diff(browser.execute_script(PAN)), (0.5, 0.95))
             print(
                 "Frames while panning: {:.0f} ms, and {:.0f} at the 95th percentile".format(*frames)

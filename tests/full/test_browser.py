@@ -344,9 +344,9 @@ def test_decisions_survive_a_rebuild_and_load_into_another_browser(user, trained
     assert user.download() != rows
     assert "Not in this report: 1 row." in user.load("old.csv")
     assert user.download() == rows
-    Path("edited.csv").write_text(f"Path;Label;Action\n{root / BIG};;keep\n{SMALL};tiny;remove\n")
+    Path("edited.csv").write_text(f"Path;Label;Action\n{root / BIG};;keep\n{JUNK[1]};tiny;remove\n")
     assert user.load("edited.csv") == "Loaded decisions on 1 picture."
-    assert actions(user.download(), SMALL) == ["drop"]
+    assert actions(user.download(), BIG, JUNK[1]) == ["remove", "drop"]
     Path("other.csv").write_text("a,b\n1,2\n")
     assert "names no picture" in user.load("other.csv")
 

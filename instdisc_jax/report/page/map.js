@@ -82,12 +82,14 @@ function draw() {
   shown = tiles.within(level(), [left, top, 2 * x - left, 2 * y - top]);
   /** @param {Tile} t */
   const square = (t) => [(t.x - left) * scale, (t.y - top) * scale, t.side * scale - 1];
+  let waiting = false;
   for (const tile of shown) {
     const [a, b, side] = square(tile);
     context.globalAlpha = isKept(tile.picture) ? 1 : 0.25;
     context.fillStyle = colours.get(tile.picture) ?? "#d5d9e2";
     context.fillRect(a, b, side, side);
     const image = imageOf(tile.picture, side * devicePixelRatio, redraw);
+    waiting ||= !image;
     if (!image) continue;
     const fit = (side - 4) / Math.max(image.width, image.height);
     const [w, h] = [image.width * fit, image.height * fit];
@@ -102,6 +104,7 @@ function draw() {
     const [a, b, c, d] = outline;
     ring(a + clientWidth / 2, b + clientHeight / 2, c - a, d - b);
   }
+  canvas.ariaBusy = `${waiting}`;
   canvas.dataset.tile = `${2 ** level() * scale}`;
   const counts = `${number(shown.length)} of ${number(tiles.pictures.length)} pictures in view.`;
   setText(byId("status"), marked ? `${counts} Marked: ${data.ids[marked.picture]}` : counts);

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import instdisc_jax
-from benchmarks.measuring import MAIN, apart, parser
+from benchmarks.measuring import MAIN, apart, parser, sized
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import approximate, neighbors
 from instdisc_jax.gallery import sketches, store
@@ -105,7 +105,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("stage", choices=("jobs", "recall", "kill"))
     options.add_argument("run")
-    options.add_argument("--count", type=int, default=1_000_000)
+    options.add_argument("--count", type=int, default=sized(1_000_000, 1200))
     options.add_argument("--only", nargs="+", metavar="JOB")
     options.add_argument("--file", help="of `instdisc embed`")
     options.add_argument("--source")

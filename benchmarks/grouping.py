@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks.measuring import parser
+from benchmarks.measuring import parser, sized
 from instdisc_jax.evaluate.neighbors import unit
 from instdisc_jax.gallery import clustering, labelling
 
-SEEDS, CHANGED = 5, 0.05
+SEEDS, CHANGED = sized(5, 2), 0.05
 
 
 def measure(points: np.ndarray, truth: np.ndarray, seed: int) -> list[float]:

@@ -11,12 +11,12 @@ import numpy as np
 
 import instdisc_jax
 from benchmarks import folders
-from benchmarks.measuring import parser
+from benchmarks.measuring import parser, sized
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import labelled
 from instdisc_jax.gallery import labelling
 
-LABELS = 100
+LABELS = sized(100, 10)
 
 
 def main() -> None:

@@ -171,8 +171,9 @@ def test_the_worked_example_names_groups_and_classifies(trained, pictures, monke
     assert len(labels) == 10 and labels.count("red") >= 8
 
 
-@pytest.mark.parametrize("classes", [2, 7])
-def test_clusters_are_found_with_and_without_their_count(classes, monkeypatch):
+@pytest.mark.parametrize(("classes", "apart"), [(2, 0.2), (7, 0.2), (7, 1)])
+def test_clusters_are_found_with_and_without_their_count(classes, apart, monkeypatch):
+    monkeypatch.setattr(clustering, "_APART", apart)
     monkeypatch.setattr(clustering, "_MOST_FITTED", 200)
     points, labels = blobs(classes, noise=0.1)
     for count in classes, None:

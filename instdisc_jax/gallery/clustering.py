@@ -16,7 +16,7 @@ MOST_CLUSTERS = 10_000
 _MOST_FITTED = 20_000  # Pictures, or ten for each cluster. The others join the nearest centre.
 _NEIGHBORS, _ROUNDS, _COMPONENTS = 10, 4, 64
 _GROWTH, _MOST_CHOSEN = 1.2, 200  # Of the counts that are tried.
-_NEARLY = 0.95  # Two clusters can be given one name, but one cannot be given two.
+_APART = 0.2  # The silhouette above which groups count as separate.
 
 
 class Clusters(NamedTuple):
@@ -46,11 +46,15 @@ def _smoothed(points: Float[np.ndarray, "n D"], graph: sparse.csr_array) -> np.n
     return unit(x)
 
 
-def _k_means(x: Float[np.ndarray, "n F"], count: int, seed: int, starts: int) -> np.ndarray:
+def _k_means(
+    x: Float[np.ndarray, "n F"], count: int, seed: int, starts: int, most: int | None = None
+) -> Int[np.ndarray, "n"]:
+    """Returns each row's cluster, with the centres fitted to at `most` so many rows."""
     from sklearn.cluster import KMeans
 
+    fitted = x[np.random.default_rng(seed).permutation(len(x))[:most]]
     with warnings.catch_warnings(action="ignore"):  # Of copies, which leave clusters empty.
-        assigned = KMeans(count, n_init=starts, random_state=seed).fit_predict(x)
+        assigned = KMeans(count, n_init=starts, random_state=seed).fit(fitted).predict(x)
     return np.unique(assigned, return_inverse=True)[1]
 
 
@@ -68,31 +72,54 @@ def _silhouette(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, "n"]
     return float(np.where(sizes[assigned] > 1, scores, 0).mean())
 
 
-def _best_count(points: Float[np.ndarray, "n D"], x: Float[np.ndarray, "n F"], seed: int) -> int:
-    """Returns the largest count of clusters in `x` whose silhouette is nearly the best."""
-    scores, count = {1: 0.0}, 2
-    while count <= min(2 * len(x) ** 0.5, len(x) / 2, _MOST_CHOSEN):
-        scores[count] = _silhouette(points, _k_means(x, count, seed, 2 if count < 20 else 1))
+def _shares(graph: sparse.csr_array, assigned: Int[np.ndarray, "n"]) -> tuple[float, float]:
+    """Returns the share of links within clusters, and that by chance. Modularity is the gap."""
+    links, total = graph.tocoo(), graph.sum()
+    within = links.data[assigned[links.row] == assigned[links.col]].sum() / total
+    return within, np.square(np.bincount(assigned, graph.sum(1)) / total).sum()
+
+
+def _best_count(
+    points: Float[np.ndarray, "n D"],
+    x: Float[np.ndarray, "n F"],
+    graph: sparse.csr_array,
+    seed: int,
+) -> int:
+    """Returns the count at which the clusters of `x` are compact and cut few of the graph's links.
+
+    Modularity alone splits large classes, so the silhouette leads where the groups lie apart. Where
+    they overlap it favours two groups, and modularity leads.
+    """
+    apart, overlapping, highest = {1: 0.0}, {1: 0.0}, 0.0
+    best, count = 1, 2
+    while count <= min(2 * len(x) ** 0.5, len(x) / 2, max(3 * best, 30), _MOST_CHOSEN):
+        assigned = _k_means(x, count, seed, 2, max(2000, 40 * count))
+        silhouette, (within, chance) = _silhouette(points, assigned), _shares(graph, assigned)
+        apart[count] = silhouette * (within - chance / 2) ** 2
+        overlapping[count] = _silhouette(x, assigned) * (within - chance)
+        highest = max(highest, silhouette)
+        scores = apart if highest > _APART else overlapping
+        best = max(scores, key=scores.__getitem__)
         count = max(round(count * _GROWTH), count + 1)
-    return max(count for count in scores if scores[count] >= _NEARLY * max(scores.values()))
+    return best
 
 
 def _partition(points: Float[np.ndarray, "n D"], count: int | None, seed: int) -> np.ndarray:
+    if len(points) == 1:
+        return np.zeros(1, int)
     # Neighbours must be few beside a cluster's size, or they would join it to the next.
     size = len(points) / count if count else 2 * len(points) ** 0.5
-    k = min(_NEIGHBORS, int(size / 4))
-    x = _smoothed(points, _graph(points, k)) if k >= 2 else points
-    count = count or _best_count(points, x, seed)
-    return _k_means(x, count, seed, min(10, max(1000 // count, 1)))
+    k = int(np.clip(size / 4, 1, _NEIGHBORS))
+    graph = _graph(points, k)
+    x = _smoothed(points, graph) if k > 1 else points
+    count = count or _best_count(points, x, graph, seed)
+    return _k_means(x, count, seed, min(10, max(1000 // count, 1)), max(4000, 200 * count))
 
 
 def cluster(
     embeddings: Float[np.ndarray, "N D"], count: int | None = None, seed: int = 0
 ) -> Clusters:
-    """Returns `count` clusters, or fewer if there are not so many different rows.
-
-    Without a count, it chooses one by the silhouette.
-    """
+    """Returns `count` clusters, or fewer if too few rows differ. Chooses `count` if not given."""
     most = max(_MOST_FITTED, 10 * (count or 0))
     rows = np.sort(np.random.default_rng(seed).permutation(len(embeddings))[:most])
     points = unit(embeddings[rows])

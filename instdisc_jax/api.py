@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from instdisc_jax.data.sources.arrays import is_one_image
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import knn
 from instdisc_jax.gallery import classifying, clustering, labelling, outliers, search, store
@@ -78,12 +79,10 @@ class Gallery:
     def search(self, queries: runs.Image | Iterable[runs.Image], k: int = 10) -> Rows:
         """Returns rows of query, id and similarity: each query's k nearest, the nearest first.
 
-        A query is an image file, a folder of them, a uint8 array or the id of a gallery picture.
+        A query is an image file, a folder of them, pixels, or the id of a gallery picture.
         """
         _require_within("k", k, 1, 10_000)
-        batch = isinstance(queries, np.ndarray) and queries.ndim == 4
-        single = isinstance(queries, str | os.PathLike | np.ndarray) and not batch
-        given: Any = [queries] if single else queries
+        given: Any = [queries] if is_one_image(queries) else queries
         asked = search.embed_queries(self._run, list(given))
         return [
             {"query": query.name, "id": self.ids[row], "similarity": value}

@@ -22,11 +22,12 @@ class Query(NamedTuple):
 
 def embed_queries(run: Run, given: Sequence[Image]) -> list[Query]:
     """Returns a query for each file, array or id, and for each picture in a folder."""
-    places = [n for n, x in enumerate(given) if isinstance(x, np.ndarray) or os.path.isfile(x)]
+    named = {n: os.fspath(x) for n, x in enumerate(given) if isinstance(x, str | os.PathLike)}
+    places = [n for n in range(len(given)) if n not in named or os.path.isfile(named[n])]
     points = run.embed([given[n] for n in places], whole=True) if places else np.zeros(0)
     embedded, queries = dict(zip(places, points, strict=True)), []
-    for place, item in enumerate(given):
-        name = f"array {place}" if isinstance(item, np.ndarray) else os.fspath(item)
+    for place in range(len(given)):
+        name = named.get(place, f"image {place}")
         if place not in embedded and os.path.isdir(name):
             folder = store.other(run, os.path.abspath(name))
             names = (os.path.join(name, x) for x in folder.ids)

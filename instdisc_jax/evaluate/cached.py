@@ -13,7 +13,7 @@ CS = (0.1, 1.0, 10.0, 100.0, 1000.0)  # For standardised features.
 
 
 def standardised(train: labelled.Examples) -> solver.Data:
-    """So that one range of C, or of learning rates, suits features of any scale."""
+    """Returns the features with a centre and gain, so that one range of C suits any scale."""
     values, labels = train.mapped(), devices.split(devices.take_share(train.labels))
     identity = devices.replicate((np.zeros(values.shape[-1], np.float32), np.float32(1)))
     return solver.Data(values, labels, *solver.standardise(solver.Data(values, labels, *identity)))

@@ -24,13 +24,13 @@ class Examples(NamedTuple):
     labels: Int[np.ndarray, "N"]  # Every host's. -1 for padding, unreadable or unlabelled.
 
     def mapped(self) -> Shaped[Array, "P R F"]:
-        """The values on the devices. bfloat16 is held as its bits, as in the bank: `unpack` it."""
+        """Returns the values on the devices. bfloat16 is held as its bits: `unpack` it."""
         half = self.values.dtype == jnp.bfloat16
         return devices.split(self.values.view(np.uint16) if half else self.values)
 
 
 def test_split(dataset: Dataset) -> Split:
-    """The evaluation split, or the reason why the data cannot be evaluated."""
+    """Returns the evaluation split, or raises the reason why the data cannot be evaluated."""
     if not dataset.classes:
         raise InputError(
             f"{dataset.source} has no labels to evaluate with; give --data=FOLDER with "
@@ -53,11 +53,11 @@ def test_split(dataset: Dataset) -> Split:
 def review(
     dataset: Dataset, train: Int[np.ndarray, "N"], test: Int[np.ndarray, "Q"], trained_on: Split
 ) -> list[str]:
-    """Refuses labels that can give no meaningful accuracy. Else logs and gives any caveats."""
+    """Refuses labels that can give no meaningful accuracy. Logs and returns any caveats."""
     known, asked = (set(np.unique(labels).tolist()) - {-1} for labels in (train, test))
 
     def names(labels: set[int]) -> str:
-        return _few([dataset.classes[label] for label in sorted(labels)])
+        return _abridged([dataset.classes[label] for label in sorted(labels)])
 
     if not known & asked:
         raise InputError(
@@ -87,16 +87,18 @@ def review_alone(dataset: Dataset, labels: Int[np.ndarray, "N"]) -> list[str]:
         raise InputError(f"{dataset.source} has no two labels to choose from.")
     notes = _left_out("images", dataset.train, labels)
     if single := [dataset.classes[label] for label in np.flatnonzero(counts == 1)]:
-        notes.append(f"A class's only image counts as wrong: {_few(single)}.")
+        notes.append(f"A class's only image counts as wrong: {_abridged(single)}.")
     return _logged(notes)
 
 
 def _left_out(what: str, split: Split, labels: Int[np.ndarray, "N"]) -> list[str]:
     lost = np.flatnonzero(labels[: len(split)] < 0).tolist()
-    bare = {row for row in lost if split.label(row) < 0}
-    reasons = {"have no class folder or label": bare, "cannot be read": set(lost) - bare}
+    reasons = {
+        "have no class folder or label": [row for row in lost if split.label(row) < 0],
+        "cannot be read": [row for row in lost if split.label(row) >= 0],
+    }
     return [
-        f"Left out {len(rows)} {what} that {reason}: {_few([split.ids[x] for x in sorted(rows)])}."
+        f"Left out {len(rows)} {what} that {reason}: {_abridged([split.ids[x] for x in rows])}."
         for reason, rows in reasons.items()
         if rows
     ]
@@ -108,19 +110,19 @@ def _logged(notes: list[str]) -> list[str]:
     return notes
 
 
-def _few(names: list[str], most: int = 10) -> str:
+def _abridged(names: list[str], most: int = 10) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 
 
 def usable_k(k: int, labels: Int[np.ndarray, "N"]) -> tuple[int, str]:
-    """The neighbours that can vote, and that number in words."""
+    """Returns how many neighbours can vote, and that number in words."""
     count = int((labels >= 0).sum())
     return min(k, count), f"k = {k}" if k <= count else f"k = {count} (all; {k} was asked)"
 
 
 def all_labels(split: Split) -> Int[np.ndarray, "N"]:
-    """Each host looks up its share."""
+    """Returns the labels of all rows. Each host looks up its share."""
     return devices.from_all_hosts(split.labels(devices.host_share(len(split))))
 
 
@@ -132,13 +134,13 @@ def examples(embedder: Embedder, split: Split) -> Examples:
 
 
 def renumbered(labels: Int[np.ndarray, "N"]) -> tuple[Int[np.ndarray, "K"], Int[np.ndarray, "N"]]:
-    """The classes that occur, and each label's place among them, so no other is ever predicted."""
+    """Returns the classes that occur, and each label's index among them."""
     classes = np.unique(labels[labels >= 0])
     return classes, np.where(labels >= 0, np.searchsorted(classes, labels), -1).astype(np.int32)
 
 
 def _place_in_class(labels: Int[np.ndarray, "N"], seed: int) -> Int[np.ndarray, "N"]:
-    """Each labelled image's place in a seeded order of its class."""
+    """Returns each labelled image's place in a seeded order of its class."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
     rows = rows[np.argsort(labels[rows], kind="stable")]
     places = np.full(len(labels), len(labels))
@@ -147,7 +149,7 @@ def _place_in_class(labels: Int[np.ndarray, "N"], seed: int) -> Int[np.ndarray, 
 
 
 def held_out(labels: Int[np.ndarray, "N"], seed: int) -> Bool[np.ndarray, "N"]:
-    """A tenth of each class, about 10,000 images at most; never a class's only image."""
+    """Marks a tenth of each class, about 10,000 images at most; never a class's only image."""
     counts = np.bincount(labels[labels >= 0])
     share = min(0.1, _MOST_HELD_OUT / counts.sum())
     wanted = np.minimum(np.ceil(share * counts), counts - 1)
@@ -155,6 +157,6 @@ def held_out(labels: Int[np.ndarray, "N"], seed: int) -> Bool[np.ndarray, "N"]:
 
 
 def balanced(labels: Int[np.ndarray, "N"], fraction: float, seed: int) -> Bool[np.ndarray, "N"]:
-    """That share of the labelled images, as evenly over classes as can be; one each at least."""
+    """Marks that share of the labelled images, evenly over the classes; one each at least."""
     places, known = _place_in_class(labels, seed), labels[labels >= 0]
     return places <= np.sort(places)[max(round(fraction * len(known)), 1) - 1]

@@ -27,7 +27,7 @@ def classify(
     seed: int,
     epochs: int,
 ) -> tuple[Int[np.ndarray, "Q 5"], dict[str, Any]]:
-    """One layer for each rate, all fed by one pass of the encoder; a held-out part chooses."""
+    """Trains a layer for each rate at once, and ranks `test` by the best on a held-out part."""
     classes, labels = labelled.renumbered(train.labels)
     data, held = cached.standardised(train), labelled.held_out(labels, seed)
     apply = encoder.build(run.architecture, training=False).apply

@@ -40,14 +40,16 @@ def _scores(
 
 
 def _group_size(num_rows: int, k: int) -> int:
-    """Balances ranking num_rows / size groups against scoring k * size rows again."""
+    """Returns the size that balances ranking the groups against scoring k * size rows again."""
     return min(1 << (max(int((num_rows / k) ** 0.5 / 2), 1).bit_length() - 1), 256)
 
 
 def _search_shard(
     shard: Float[Array, "R D"], tags: Int[Array, "R"], queries: Float[Array, "q D"], k: int
 ) -> Found:
-    """Ranking every score would cost far more than computing it. But the k best rows lie in the k
+    """Returns the k nearest rows of one shard.
+
+    Ranking every score would cost far more than computing it. But the k best rows lie in the k
     groups of rows with the best maxima; so we rank the maxima, and look again in those groups.
     """
     size = _group_size(len(shard), k)
@@ -81,7 +83,10 @@ def _search_shard(
 def search(
     shard: Float[Array, "R D"], tags: Int[Array, "R"], queries: Float[Array, "q D"], k: int
 ) -> Found:
-    """Under pmap. A row's tag is its label or number; rows tagged -1 come last, at -inf."""
+    """Returns the similarities and tags of the k nearest rows on all devices; for use under pmap.
+
+    A row's tag is its label or number. Rows tagged -1 come last, at -inf.
+    """
     found = _search_shard(shard, tags, normalize(queries.astype(jnp.float32)), k)
     similarity, found_tags = (axis.gather(x, devices.AXIS, 1) for x in found)
     similarity, places = lax.top_k(similarity, min(k, similarity.shape[1]))

@@ -19,7 +19,7 @@ _Z = 1.959964  # Of a 95% interval.
 
 
 def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"]) -> dict[str, Any]:
-    """In percent, over the images whose label is not -1."""
+    """Returns top-1 and top-5 in percent, over the images whose label is not -1."""
     hits = (ranked == labels[:, None])[labels >= 0]
     top1, top5 = 100 * hits[:, 0].mean(), 100 * hits.any(axis=1).mean()
     return {"top1": float(top1), "top5": float(top5), "count": len(hits)}
@@ -28,7 +28,7 @@ def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"]) -> di
 def sweep(
     settings: Sequence[float], ranked: Int[np.ndarray, "Q S 5"], labels: Int[np.ndarray, "Q"]
 ) -> dict[float, float]:
-    """Top-1 for each setting."""
+    """Returns top-1 for each setting."""
     return {x: accuracy(ranked[:, i], labels)["top1"] for i, x in enumerate(settings)}
 
 
@@ -47,7 +47,7 @@ def score(
 
 
 def _wilson(share: float, count: int) -> list[float]:
-    """Covers the draw of evaluation images, and not the seed of training."""
+    """Returns the 95% interval, which covers the draw of images and not the training seed."""
     centre = share + _Z**2 / (2 * count)
     reach = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
     return [
@@ -56,7 +56,7 @@ def _wilson(share: float, count: int) -> list[float]:
 
 
 def path_for(run: epath.Path, settings: dict[str, Any]) -> epath.Path:
-    """The same settings have the same file."""
+    """Returns the result's file, which is the same for the same settings."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     return run / "evaluations" / "{protocol}-{layer}-{step}-{}.json".format(digest, **settings)
 
@@ -66,7 +66,7 @@ def store(run: epath.Path, settings: dict[str, Any], result: Result) -> None:
 
 
 def read(path: epath.Path) -> Result:
-    """Empty if there is none, or it is damaged: evaluating again replaces it."""
+    """Returns a stored result; an empty one if it is missing or damaged."""
     return layout.read_derived(path, "method", "layer", "step", "top1", "top5", "count")
 
 

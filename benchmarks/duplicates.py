@@ -18,7 +18,8 @@ from PIL import Image
 from scipy.sparse import csgraph
 
 from benchmarks import planted
-from benchmarks.measuring import instdisc, parser
+from benchmarks.measuring import instdisc, parser, sized
+from instdisc_jax.data.sources import open_source
 
 SUBSETS = (*planted.KINDS, "photo", "screenshot", "page", "product", "")
 
@@ -30,7 +31,7 @@ def scores(groups: Iterable[Iterable[str]], names: list[str]) -> list[tuple[floa
         some = [(a, b) for a, b in pairs if word in a + b]
         right = sum(a.partition("-")[0] == b.partition("-")[0] for a, b in some)
         copies = sum(word in name and "original" not in name for name in names)
-        found.append((right / max(len(some), 1), right / copies))
+        found.append((right / max(len(some), 1), right / max(copies, 1)))
     return found
 
 
@@ -108,7 +109,9 @@ def gamuts(run: str, photos: list[str], half: int, folder: Path) -> None:
         ([0.3127, 0.329], [0.68, 0.32, 0.265, 0.69, 0.15, 0.06], 2.2),
         ([0.3457, 0.3585], [0.7347, 0.2653, 0.1596, 0.8404, 0.0366, 0.0001], 1.8),
     )
-    for n, path in enumerate(sorted(Path(photos[0]).iterdir())[:60]):
+    dataset = open_source(photos[0])
+    paths = [f"{dataset.folder}/{name}" for name in dataset.train.ids[: sized(60, 3)]]
+    for n, path in enumerate(paths):
         white, primaries, gamma = spaces[n % 3]
         profile = imagecodecs.cms_profile("rgb", whitepoint=white, primaries=primaries, gamma=gamma)
         pixels, srgb = np.asarray(Image.open(path).convert("RGB")), imagecodecs.cms_profile("srgb")
@@ -118,8 +121,8 @@ def gamuts(run: str, photos: list[str], half: int, folder: Path) -> None:
         Image.fromarray(pixels).save(folder / f"{n}-srgb.jpg", quality=92)
         Image.fromarray(wide).save(folder / f"{n}-wide.jpg", quality=92, icc_profile=profile)
     groups = [set(group) for group in listed(run, folder)[0]]
-    found = sum({f"{n}-srgb.jpg", f"{n}-wide.jpg"} in groups for n in range(60))
-    print(f"{found} of 60 pairs found")
+    found = sum({f"{n}-srgb.jpg", f"{n}-wide.jpg"} in groups for n in range(len(paths)))
+    print(f"{found} of {len(paths)} pairs found")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from benchmarks import cut_demo
-from benchmarks.measuring import FASHION_MNIST
+from benchmarks.measuring import FASHION_MNIST, sized
 from instdisc_jax.data.sources import open_source
 
 KINDS = tuple(
@@ -42,12 +42,14 @@ def originals(photos: list[str], half: int) -> Iterator[tuple[str, Image.Image]]
     """Yields each picture with its sort. The two halves have no picture in common."""
     rng = np.random.default_rng(half)
     for dataset in map(open_source, photos):
-        for name in rng.permutation(np.array(dataset.train.ids[half::2]))[:160]:
+        for name in rng.permutation(np.array(dataset.train.ids[half::2]))[: sized(160, 5)]:
             yield "photo", Image.open(f"{dataset.folder}/{name}").convert("RGB")
-    for _ in range(100):
+    for _ in range(sized(100, 2)):
         yield "screenshot", _screenshot(rng)
         yield "page", _text(rng, (620, 880), (40, 40, 580, 840))
-    for number, garment in enumerate(cut_demo.read(FASHION_MNIST)["train_images"][half::2][:160]):
+    for number, garment in enumerate(
+        cut_demo.read(FASHION_MNIST)["train_images"][half::2][: sized(160, 5)]
+    ):
         shape = Image.fromarray(garment).resize((240, 240), Image.Resampling.BICUBIC)
         for tint in rng.permutation(_TINTS)[: 1 + (number % 4 == 0)]:  # Some come in two colours.
             yield "product", ImageOps.expand(ImageOps.colorize(shape, "white", tint), 30, "white")

@@ -124,7 +124,7 @@ def write_costly(root):
         expected[f"deep {name}.tif"] = verdict
 
     add("cat/1.png", next(photos), "keep")
-    add("dog/1.png", "cat/1.png", "review", "its label is dog, and the kept one's is cat")
+    add("dog/1.png", "cat/1.png", "review", "its folder is dog, and the kept one's is cat")
     add("1.png", "cat/1.png", "remove")
 
     outside = root.parent / "outside"

@@ -41,6 +41,7 @@ class File:
     row: int
     path: str  # Empty for a picture in a table or an archive.
     label: str | None  # Empty for none, and None if the source's labels are ambiguous.
+    label_noun: str  # "label", or "folder" where a folder's name gives it.
     split: str
     linked_from: str  # Another picture's name that leads to this file, if there is one.
 
@@ -156,7 +157,8 @@ def _lost_place(copy: File, kept: File) -> str:
     if copy.label is None:
         return "the labels are ambiguous, so its own cannot be checked"
     if copy.label not in ("", kept.label):
-        return f"its label is {copy.label}, and the kept one's is {kept.label or 'missing'}"
+        other = f"the kept one's is {kept.label}" if kept.label else "the kept one has none"
+        return f"its {copy.label_noun} is {copy.label}, and {other}"
     if copy.split != kept.split:
         return f"it is in the split {copy.split}, and the kept one in {kept.split}"
     if copy.linked_from:

@@ -142,7 +142,8 @@ def _read(aliases: list[list[Member]], numbers: list[int], with_splits: bool) ->
             number = pictures.label(member.row)
             label = dataset.classes[number] if number >= 0 else ""
             known, split = None if dataset.ambiguity else label, splits.get(member.id, "")
-            return decide.File(pictures, member.row, path, known, split, next(links, ""))
+            noun = "folder" if dataset.label_origin == "folders" else "label"
+            return decide.File(pictures, member.row, path, known, noun, split, next(links, ""))
         except OSError:
             return None
 

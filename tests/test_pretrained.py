@@ -188,7 +188,8 @@ def test_one_pass_gives_the_head_the_bank_and_the_gallery(cli, model, pictures, 
     folder = shutil.copytree(pictures, tmp_path / "pictures")
     (folder / "train/red/broken.png").write_bytes(b"")
     command = "train", folder, f"--init={model}", "--workdir=run", "--minutes=5"
-    assert "Fitted the head to 43 images" in cli(*command).err  # Not to the 31 held out.
+    said = cli(*command).err
+    assert "takes one pass" in said and "Fitted the head to 43 images" in said  # 31 are held out.
     assert "has finished" in cli(*command).err
     cli("search", "run", scene_file := write(tmp_path / "query.png", scene(0)))
     assert passes == [75, 1]

@@ -91,6 +91,8 @@ def adapt(
     s: Settings, path: epath.Path, dataset: Dataset, split: Split, weights: Sequence[Weights]
 ) -> Adapted:
     """Embeds the pictures once, and fits a head to those of `split` alone."""
+    if s.train.minutes and not s.train.epochs:
+        log.info("Adapting takes one pass over the images, whatever the time budget.")
     embedder = Embedder.of(s, devices.replicate(weights), "pooled", whole=True)
     features = None
     if s.model.frozen and s.data.fraction == 1 and jax.process_count() == 1:

@@ -50,7 +50,7 @@ def test_a_copy_in_another_split_or_with_another_listed_label_is_for_review(gall
         photo(0).save(tmp_path / row.split(",")[0])
     (tmp_path / "list.csv").write_text("\n".join(["path,label,split", *rows]))
     found = gallery(tmp_path / "list.csv")
-    unsure = dataclasses.replace(found.dataset.without_labels(), ambiguity="Two readings.")
+    unsure = dataclasses.replace(found.dataset, ambiguity="Two readings.")
     action, reason = verdicts(found._replace(dataset=unsure))["a2.png"]
     assert action == "review" and "ambiguous" in reason
     assert verdicts(found) == {

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from threadpoolctl import threadpool_limits
 
 from instdisc_jax.duplicates.groups import Group
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
@@ -119,6 +120,10 @@ def doubts(gallery: Gallery, labels: Int[np.ndarray, "N"]) -> list[dict[str, Any
 
 def clusters(gallery: Gallery) -> list[list[int]]:
     """Returns the rows of each cluster, from its centre outwards."""
-    found = clustering.cluster(gallery.embeddings)
+    import sklearn.cluster  # noqa: F401  # The limit applies only to what is loaded.
+
+    # This runs beside the search for copies, where OpenMP's threads would spin for a busy core.
+    with threadpool_limits(1, "openmp"):
+        found = clustering.cluster(gallery.embeddings)
     order = np.lexsort((-found.similarity, found.assigned))
     return [rows.tolist() for rows in np.split(order, np.bincount(found.assigned).cumsum()[:-1])]

@@ -21,7 +21,7 @@ class Index:
         rows, width = np.flatnonzero(tags >= 0), gallery.shape[1]
         count = max(min(round(2 * len(rows) ** 0.5), len(rows) // 40), 1)
         self._index = faiss.index_factory(width, f"IVF{count},SQfp16", faiss.METRIC_INNER_PRODUCT)
-        self._index.nprobe = _PROBED
+        self._index.nprobe = min(_PROBED, count)
         self._index.train(_unit(gallery[np.random.default_rng(0).permutation(rows)[: 40 * count]]))
         for start in range(0, len(rows), _CHUNK):
             part = rows[start : start + _CHUNK]
@@ -31,7 +31,12 @@ class Index:
         self, queries: Float[np.ndarray, "Q D"], k: int
     ) -> tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]:
         """Returns similarities and rows, as `neighbors.nearest` does."""
-        similarity, rows = self._index.search(_unit(queries), k)
+        queries = _unit(queries)
+        scores, lists = self._index.quantizer.search(queries, self._index.nprobe)
+        # Queries that scan the same lists go together, so that those stay in the CPU's cache.
+        order = np.argsort(lists[:, 0], kind="stable")
+        found = self._index.search_preassigned(queries[order], k, lists[order], scores[order])
+        similarity, rows = (x[np.argsort(order)] for x in found)
         return np.where(rows >= 0, similarity, -np.inf), rows.astype(np.int32)
 
 

@@ -26,7 +26,7 @@ _HOST_SCORES = 2**22  # The same, in NumPy.
 _FEW_QUERIES, _FEW_PAIRS = 64, 2**25  # Up to either, NumPy searches.
 _PIECE = 2**25  # Numbers of the gallery that are copied at a time.
 _BLOCK, _MOST_FOUND = 2**16, 2**22  # Queries, and their neighbours, at a time.
-_MOST_EXACT_ON_CPU = 2e13  # Products: about ten minutes on two cores.
+_MOST_EXACT_ON_CPU = 4e13  # Products: about ten minutes on two cores.
 
 Found = tuple[Float[Array, "q k"], Int[Array, "q k"]]  # Similarities, highest first, and tags.
 Nearest = tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]  # Those on the host.

@@ -35,7 +35,7 @@ def left_out_accuracy(
     points: Float[np.ndarray, "n F"], labels: Int[np.ndarray, "n"], most_k: int, temperature: float
 ) -> float:
     """Returns the top-1 kNN accuracy, in percent, of each labelled row against the others."""
-    k = knn.default_k(np.count_nonzero(labels >= 0), most_k)
+    k = knn.default_k(int((labels >= 0).sum()), most_k)
     return results.accuracy(knn.leave_one_out(points, labels, k, temperature), labels)["top1"]
 
 

@@ -24,8 +24,9 @@ def embed_queries(run: Run, given: Sequence[Image]) -> list[Query]:
     """Returns a query for each file, array or id, and for each picture in a folder."""
     named = {n: os.fspath(x) for n, x in enumerate(given) if isinstance(x, str | os.PathLike)}
     places = [n for n in range(len(given)) if n not in named or os.path.isfile(named[n])]
-    points = run.embed([given[n] for n in places], whole=True) if places else np.zeros(0)
-    embedded, queries = dict(zip(places, points, strict=True)), []
+    points = run.embed([given[n] for n in places], whole=True) if places else np.zeros((0, 0))
+    embedded: dict[int, np.ndarray] = {place: points[n] for n, place in enumerate(places)}
+    queries: list[Query] = []
     for place in range(len(given)):
         name = named.get(place, f"image {place}")
         if place not in embedded and os.path.isdir(name):

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full test-oldest lint lint-page docs
+.PHONY: demo test test-full test-newer test-oldest lint lint-page docs
 
 demo: .venv/has-base
 	$(BIN)/instdisc train demo $(ARGS)
@@ -13,6 +13,13 @@ test: .venv/has-test
 # The rest. Needs Chromium with its chromedriver, and downloads PyTorch and five models.
 test-full: .venv/has-test .venv/has-full
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal -o norecursedirs= -m slow $(ARGS)
+
+# Python 3.12 and later get a newer JAX: the method's tests and a short demo with that.
+test-newer: | $(BIN)/uv
+	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --allow-existing --python 3.12 .venv/newer
+	$(BIN)/uv pip install --quiet --python .venv/newer --editable '.[test]'
+	.venv/newer/bin/pytest $(addprefix tests/test_,golden.py objective.py library.py) \
+	  tests/test_training.py::test_the_demo_learns -k "not one_device_too" $(ARGS)
 
 # With the lowest version of each package that setup.cfg allows.
 test-oldest: | $(BIN)/uv

@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks import measuring
 from benchmarks.measuring import Entrant, apart, in_turn, parser, seconds, settings_of, sized
 
-SECONDS, PEER_BATCH = sized(1.5, 0.01), sized(16, 1)  # A turn takes at least so long.
+SECONDS, PEER_BATCH = sized(1.5, 0.01), sized(16, 4)  # A turn takes at least so long.
 # Our keys and timm's name for each network. Speed does not depend on the weights.
 MODELS = {
     "resnet18": ({"model.name": "resnet18"}, "resnet18"),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import jax
 
-from benchmarks.measuring import MAIN, flags, parser, seconds
+from benchmarks.measuring import MAIN, flags, parser, seconds, sized
 from instdisc_jax.data import paths
 from instdisc_jax.runs import checkpoint, metrics
 
@@ -88,7 +88,7 @@ def main() -> None:
     kills = options.parse_args().kills
     with tempfile.TemporaryDirectory() as root:
         kill_often(Path(root), kills)
-        for victim in 0, 1:
+        for victim in sized([0, 1], [1]):
             kill_a_host(Path(root, f"host {victim}"), victim)
 
 

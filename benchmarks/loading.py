@@ -18,7 +18,7 @@ from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.workers import cores
 from instdisc_jax.training import recipe
 
-BATCH = sized(64, 1)
+BATCH = sized(64, 4)
 
 
 def _cpu_seconds() -> float:

@@ -19,10 +19,11 @@ PRECISIONS = {"float32": "0", "bfloat16": "1"}
 def least_cosine(model: str, photos: list[str]) -> float:
     found = []
     with tempfile.TemporaryDirectory() as run:
-        instdisc("import", model, f"--workdir={run}")
+        if model.startswith("hf:"):
+            instdisc("import", model, f"--workdir={run}")
         for switch in PRECISIONS.values():
             os.environ["INSTDISC_CPU_BFLOAT16"] = switch
-            found.append(instdisc_jax.load(run).embed(photos))
+            found.append(instdisc_jax.load(run if os.listdir(run) else model).embed(photos))
     return float(np.min((found[0] * found[1]).sum(1)))
 
 
@@ -39,7 +40,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("photos", metavar="FOLDER")
     models = ["hf:facebook/dinov2-small", "hf:timm/resnet50.a1_in1k"]
-    options.add_argument("--models", nargs="*", default=models)
+    options.add_argument("--models", nargs="*", default=models, help="or runs")
     options.add_argument("--seeds", type=int, default=3)
     given = options.parse_args()
     dataset = open_source(given.photos)

@@ -1,0 +1,88 @@
+"""Every benchmark's real code, and each piece of gpu.sh, at toy sizes and in this process."""
+
+import contextlib
+import importlib
+import io
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import ROOT, flags
+
+from instdisc_jax.cli import main
+
+# The arguments of each, and words that it prints at its end.
+BENCHMARKS = {
+    "ablation": ("", "dropped and attracted |"),
+    "bank": ("", "shared negatives:"),
+    "classifiers": ("", "linear, 1,000 ×"),
+    "demo": ("", "one-view NCE with Muon"),
+    "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
+    "folder": (f"{{pictures}} {shlex.join(flags())}", "share the class"),
+    "host": ("", "Refusing a .png"),
+    "kills": ("--kills=1", "the other exits"),
+    "knn": ("", "Memory beyond the bank"),
+    "loading": ("{pictures}", "ours, processes"),
+    "losses": ("{pictures} --seconds=0", "soft targets |"),
+    "precision": ("{pictures} --seeds=1 --models {trained}", "The demo in bfloat16"),
+    "step": ("swift_deep --batch=4 --steps=1 --eager", "times the fastest peer"),
+}
+
+
+def instdisc(command, **_):
+    with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.suppress(SystemExit):
+        assert main(command[2:]) == 0
+    return output.getvalue()
+
+
+@pytest.fixture
+def run_benchmark(monkeypatch, capsys, tmp_path):
+    """Starting a process for each part, as the benchmarks do, would take most of the time."""
+    monkeypatch.setattr(os, "environ", os.environ.copy() | {"REHEARSE": "1"})
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.chdir(tmp_path)
+    measuring = importlib.import_module("benchmarks.measuring")
+    monkeypatch.setattr(measuring, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(measuring, "subprocess", types.SimpleNamespace(check_output=instdisc))
+
+    def run(module, *arguments):
+        monkeypatch.setattr(sys, "argv", [module, *arguments])
+        importlib.import_module(module).main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_every_benchmark_is_listed():
+    files = (ROOT / "benchmarks").glob("*.py")
+    assert {x.stem for x in files if "parser(__doc__)" in x.read_text()} == BENCHMARKS.keys()
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_benchmark_runs_to_its_end(run_benchmark, pictures, trained, name):
+    arguments, words = BENCHMARKS[name]
+    arguments = shlex.split(arguments.format(pictures=pictures, trained=trained))
+    assert words in run_benchmark(f"benchmarks.{name}", *arguments)
+
+
+def test_the_commands_of_a_gpu_rehearsal_all_work(run_benchmark, pictures):
+    Path("python").write_text('#!/bin/sh\nprintf "%s\\0" "$@" >> calls; printf "\\1" >> calls\n')
+    Path("python").chmod(0o755)
+    script = [ROOT / "benchmarks/gpu.sh", "--rehearse", pictures, pictures / "val"]
+    subprocess.run(script, env=os.environ | {"PYTHON": "./python"}, check=True)
+    calls = [call.split("\0")[:-1] for call in Path("calls").read_text().split("\1")[:-1]]
+    assert len(calls) > 20
+    for first, *rest in calls:
+        if first == "-m":
+            assert "images/s" in run_benchmark(*rest)
+        elif first == "-c":
+            Path("program.py").write_text(*rest)
+            runpy.run_path("program.py")
+        else:
+            assert main(rest) == 0, rest

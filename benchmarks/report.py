@@ -64,7 +64,10 @@ def main() -> None:
         data = json.loads(re.findall(r'json">(.*?)</script>', page.read_text())[0])
         ids = data["ids"]
         found = instdisc_jax.load(given.run).gallery(source).search(ids, k=11)
-        others = ([x["id"] for x in found[n : n + 11] if x["id"] != x["query"]] for n in range(0, len(found), 11))
+        others = (
+            [x["id"] for x in found[n : n + 11] if x["id"] != x["query"]]
+            for n in range(0, len(found), 11)
+        )
         theirs = [names[:10] for names in others]
         same = sum([ids[n] for n in x] == y for x, y in zip(data["neighbors"], theirs, strict=True))
         print(f"{same} of {len(ids)} pictures have the neighbours that search gives, in its order")
@@ -74,7 +77,9 @@ def main() -> None:
             browser.get(page.as_uri())
             while browser.execute_script(BUSY) != "false":
                 time.sleep(0.01)
-            print(f"The map is drawn, with its thumbnails, after {time.perf_counter() - start:.2f} s")
+            print(
+                f"The map is drawn, with its thumbnails, after {time.perf_counter() - start:.2f} s"
+            )
             frames = np.quantile(np.diff(browser.execute_script(PAN)), (0.5, 0.95))
             print(
                 "Frames while panning: {:.0f} ms, and {:.0f} at the 95th percentile".format(*frames)

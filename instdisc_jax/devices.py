@@ -20,6 +20,7 @@ from jaxtyping import Array, PyTree, Shaped
 from instdisc_jax.method import hardware
 
 AXIS = "devices"
+_SCHEDULER = "xla_cpu_scheduler_type"
 
 
 class _Stop:
@@ -50,7 +51,10 @@ class Pmapped:
     and result in Python at each call. Its compiled form takes and gives the whole arrays.
     """
 
-    def __init__(self, function: Callable[..., Any], donate: tuple[int, ...] = ()):
+    def __init__(
+        self, function: Callable[..., Any], donate: tuple[int, ...] = (), concurrent: bool = False
+    ):
+        self._concurrent = concurrent  # Run independent work side by side, at a cost in memory.
         self.function = jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
         self._compiled: dict[Any, jax.stages.Compiled] = {}
 
@@ -59,7 +63,9 @@ class Pmapped:
         key = structure, *((x.shape, x.dtype) for x in leaves)
         if key not in self._compiled:
             local = jax.tree.map(_this_host, arguments) if jax.process_count() > 1 else arguments
-            options = hardware.current().compiler_options
+            options = dict(hardware.current().compiler_options)
+            if self._concurrent and _SCHEDULER in options:
+                options[_SCHEDULER] = "CPU_SCHEDULER_TYPE_CONCURRENCY_OPTIMIZED"
             self._compiled[key] = self.function.lower(*local).compile(options)
             if platform.libc_ver()[0] == "glibc":  # It keeps hundreds of MB that compiling freed.
                 ctypes.CDLL(None).malloc_trim(0)

@@ -88,7 +88,7 @@ def _embed(options: argparse.Namespace) -> None:
     path = destination(options.out, ".npz", ".parquet", sources=[options.source])
     run = open_for_pictures(options)
     embedder = run.embedder(options.layer, options.whole)
-    gallery = store.refresh(run, store.open_pictures(run, options.source), embedder)
+    gallery = store.refresh(run, run.open(options.source, strict=False), embedder)
     export.write(gallery, path)
     log.info("Wrote %d embeddings of %d numbers to %s.", *gallery.embeddings.shape, path)
 

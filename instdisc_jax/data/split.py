@@ -95,9 +95,6 @@ class Split:
                 self.unreadable[self.ids[row]] = reason
                 log.warning("Skipping %s: %s.", self.ids[row], reason)
 
-    def with_white(self, level: float) -> "Split":
-        return dataclasses.replace(self, white_level=level)
-
     def subset(self, rows: Sequence[int] | Int[np.ndarray, "n"]) -> "Split":
         return self.view([self.ids[row] for row in rows], [int(row) for row in rows])
 
@@ -173,6 +170,11 @@ class Dataset:
         classes = f"{len(self.classes):,}, from {origin} ({shown})"
         return f"Pictures by split: {splits}. Classes: {classes}."
 
+    def with_white(self, level: float) -> "Dataset":
+        """Returns the data set whose files of more than 8 bits are read with this white level."""
+        splits = {k: dataclasses.replace(x, white_level=level) for k, x in self.splits.items()}
+        return dataclasses.replace(self, splits=splits)
+
     def with_ids(self, ids: Sequence[str], checksums: Mapping[str, int] = {}) -> Split | None:
         """Returns a run's images in the order of its stored `ids`, or None if this is other data.
 
@@ -220,7 +222,7 @@ def joined(parts: list[Split], ids: Sequence[str]) -> Split:
         return getattr(parts[part], field)(row - starts[part])
 
     read, label, stamp = (functools.partial(get, field) for field in ("read", "label", "stamp"))
-    return Split(ids, read, label, stamp, parts[0].unreadable)
+    return Split(ids, read, label, stamp, parts[0].unreadable, parts[0].white_level)
 
 
 def file_stamp(path: str | Path) -> str:

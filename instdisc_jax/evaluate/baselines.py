@@ -50,7 +50,7 @@ def compare(run: Run, dataset: Dataset) -> str:
     for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
         train, test = (labelled.examples(embedder, split) for split in splits)
         rows[f"{name}, {words}"] = accuracies(train, test, (k,), temperature)[k]
-    train, test = (pixels(x.with_white(data.white_level), data.image_size) for x in splits)
+    train, test = (pixels(x, data.image_size) for x in splits)
     ks = {k, *(labelled.usable_k(x, train.labels)[0] for x in KS)}
     by_k = accuracies(train, test, tuple(sorted(ks)), temperature)
     best = max(by_k, key=by_k.__getitem__)

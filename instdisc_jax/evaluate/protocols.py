@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float
 
 from instdisc_jax import devices
-from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
@@ -87,7 +86,7 @@ def evaluate(run: Run, request: Request, stored: Stored | None = None) -> result
     """Returns the result. `stored` spares embedding pictures that a gallery already holds."""
     with hosts.together():
         asked = settings_of(run, request)
-        dataset = open_source(asked["data"], run.settings.data.tfds_dir)
+        dataset = run.open(asked["data"])
         one_split = dataset.classes and dataset.test is None
         leaves_one_out = one_split and asked["protocol"] == "knn" and not asked["bank"]
         if not leaves_one_out:

@@ -54,7 +54,7 @@ def fit(
     augment = Augmentation(side, bool(stored), min_area=0.08 if side > 96 else 0.5, flip=True)
     size = devices.round_up(min(_BATCH_SIZE, run.settings.train.batch_size, len(rows)))
     workers, steps = run.embedder().workers, epochs * order.steps_per_epoch(len(rows), size)
-    chosen = split.subset(rows).with_white(run.settings.data.white_level)
+    chosen = split.subset(rows)
     squares = run.embedder().framing._replace(size=stored, crop=1.0, filter="area")
     batches = Batches(chosen, augment, squares, survey.channels, size, seed, workers)
     each_rate = optax.stateless_with_tree_map(lambda u, _: (jnp.array(rates) * u.T).T)

@@ -14,7 +14,6 @@ from jaxtyping import Float, Int
 
 from instdisc_jax.data import crops
 from instdisc_jax.data.decode import Photo
-from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import archive, filling, sketches
@@ -81,15 +80,10 @@ def of(run: Run, source: str | None = None) -> Gallery:
     return gallery
 
 
-def open_pictures(run: Run, source: str) -> Dataset:
-    """Opens a source. If its labels or splits are ambiguous, it gives the pictures without."""
-    return open_source(source, run.settings.data.tfds_dir, strict=False)
-
-
 def other(run: Run, source: str) -> Gallery:
     """Returns the gallery of `source`, without making it an imported run's default."""
     try:
-        dataset = open_pictures(run, source)
+        dataset = run.open(source, strict=False)
     except InputError as error:
         own = source == run.settings.data.source
         path = source if own else os.path.realpath(os.path.expanduser(source))
@@ -128,7 +122,7 @@ def features(workdir: epath.Path, dataset: Dataset, embedder: Embedder, weights:
     """
     # Arrays from Python have neither a name nor stamps to be told apart by.
     content = [] if dataset.folder else list(dataset.train.checksums().values())
-    key = archive.Key(_checksum((weights, content), embedder.white_level), _recipe(embedder))
+    key = archive.Key(_checksum((weights, content), dataset.train.white_level), _recipe(embedder))
     return _fill(filling.Slot(workdir, "galleries/features.npz", key), dataset, embedder)
 
 
@@ -152,7 +146,7 @@ def _root(dataset: Dataset) -> str:
 
 
 def _fill(slot: filling.Slot, dataset: Dataset, embedder: Embedder) -> Gallery:
-    split = dataset.whole().with_white(embedder.white_level)
+    split = dataset.whole()
     stamps = [split.stamp(row) for row in range(len(split))]
     listed = archive.Names(_root(dataset), list(split.ids), stamps)
     rows, embeddings, notes = filling.fill(slot, split, listed, embedder)

@@ -17,6 +17,7 @@ class Hardware(NamedTuple):
     gathered_numbers: int  # Of the bank's drawn rows, held at a time. A CPU's must fit its cache.
     searched_rows: int  # Scored at a time in a search for neighbours.
     embedded_pixels: int  # The most in a batch. Beyond it, a CPU only spends memory.
+    vit_streams: int  # Parts of a batch embedded side by side, to fill a CPU's cores.
     fused_muon_iterations: int  # Fusing needs full float32 products, which only a CPU gives free.
     loader_processes: bool  # Whether decoding may be worth processes beside the trainer.
 
@@ -35,6 +36,7 @@ CPU = Hardware(
     gathered_numbers=0,
     searched_rows=2048,
     embedded_pixels=2**20,
+    vit_streams=4,
     fused_muon_iterations=5,
     loader_processes=False,
 )
@@ -51,6 +53,7 @@ ACCELERATOR = Hardware(
     gathered_numbers=2**23,
     searched_rows=65_536,
     embedded_pixels=2**40,
+    vit_streams=1,
     fused_muon_iterations=1,
     loader_processes=True,
 )

@@ -23,6 +23,7 @@ from instdisc_jax.errors import InputError
 from instdisc_jax.method import hardware
 from instdisc_jax.models import encoder
 from instdisc_jax.models.layers import pool_to
+from instdisc_jax.models.vit import VITS
 from instdisc_jax.runs import code
 from instdisc_jax.settings.keys import Settings, names_code
 
@@ -66,6 +67,9 @@ def _forward(
 ) -> Callable[..., Float[Array, "P b F"]]:
     apply = encoder.build(a, training=False).apply
 
+    streams = hardware.current().vit_streams if a.name in VITS else 1
+
+    @jax.jit
     def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
         with jax.default_matmul_precision("highest"):
             views = jnp.concatenate([pixels, pixels[:, :, ::-1]]) if mirror else pixels
@@ -75,7 +79,11 @@ def _forward(
             x = flatten(outputs[layer]).astype(jnp.float32)
             return x.reshape(2, len(pixels), -1).mean(0) if mirror else x
 
-    return devices.pmap(forward)
+    def in_streams(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
+        parts = jnp.split(pixels, math.gcd(len(pixels), streams))
+        return jnp.concatenate([forward(weights, part) for part in parts])
+
+    return devices.pmap(in_streams, concurrent=streams > 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +92,6 @@ class Embedder:
     weights: tuple[encoder.Weights, encoder.Weights]  # Mapped params and stats.
     layer: str
     framing: Framing
-    white_level: float
     most: int  # Images in a global batch.
     workers: Workers
     mirror: bool = False  # Averages each image's features with its mirror image's.
@@ -97,7 +104,7 @@ class Embedder:
         data, most = settings.data, settings.eval.batch_size
         crop = () if whole else (data.eval_crop, data.eval_fit, data.eval_filter)
         framing, workers = Framing(data.image_size, *crop), Workers(data.workers, data.processes)
-        return cls(architecture(settings), weights, layer, framing, data.white_level, most, workers)
+        return cls(architecture(settings), weights, layer, framing, most, workers)
 
     def batch_size(self, count: int) -> int:
         """Returns this host's batch for `count` images. There are only three to compile."""
@@ -119,10 +126,7 @@ class Embedder:
         `notes` makes `length` bytes of each photo while it is open. They are given as its pixels.
         """
         side, rows, framing = self.framing.size, devices.host_share(len(split)), self.framing
-        shape, split = (
-            (self.batch_size(len(rows)), side, side, 3),
-            split.with_white(self.white_level),
-        )
+        shape = self.batch_size(len(rows)), side, side, 3
 
         def make(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
             pixels = np.broadcast_to(framing(photo), shape[1:]).ravel()

@@ -13,8 +13,8 @@ from ml_collections import ConfigDict
 from instdisc_jax import devices
 from instdisc_jax.config import updated
 from instdisc_jax.data import paths
-from instdisc_jax.data.sources import arrays
-from instdisc_jax.data.split import Split
+from instdisc_jax.data.sources import arrays, open_source
+from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.arithmetic import unpack
 from instdisc_jax.models import encoder
@@ -86,6 +86,11 @@ class Run:
         _ = self.architecture  # Refused, unless it is trusted and fits.
         return devices.replicate((self.params, self.stats))
 
+    def open(self, source: str, strict: bool = True) -> Dataset:
+        """Opens a source, to be read as this run reads its pictures."""
+        data = self.settings.data
+        return open_source(source, data.tfds_dir, strict).with_white(data.white_level)
+
     def embedder(self, layer: str = "embedding", whole: bool = False) -> Embedder:
         return Embedder.of(self.settings, self._mapped, layer, whole)
 
@@ -101,9 +106,9 @@ class Run:
         if not items:
             return self.embed([np.zeros((1, 1), np.uint8)], layer)[:0]
         names = [str(x) if isinstance(x, str | os.PathLike) else "an array" for x in items]
-        features = self.embedder(layer, whole)(
-            _RaisingSplit(names, lambda row: arrays.stored(items[row]))
-        )
+        white = self.settings.data.white_level
+        split = _RaisingSplit(names, lambda row: arrays.stored(items[row]), white_level=white)
+        features = self.embedder(layer, whole)(split)
         return devices.from_all_hosts(features.values)[: len(items)]
 
 

@@ -1,6 +1,7 @@
 """Training from start to end: plan, start or resume, loop, and finish."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import os
@@ -67,13 +68,15 @@ def train_on(
         if stored:
             split = resuming.stored_split(dataset, split, stored, path)
         survey = loading.survey(split)
-        facts, inherited = DataFacts(len(split), survey.short_side), parent and parent.settings
-        settings = resolve(given, facts, machine, inherited, stored and stored.settings)
+        facts = DataFacts(len(split), survey.short_side)
+        inherited = parent.settings if parent else None
+        settings = resolve(given, facts, machine, inherited, stored.settings if stored else None)
         if not trust_code:  # With "auto", a model's name may have come from a stored run.
             named = given["model.name"], given["loss.name"]
             code.refuse(path if stored else settings.init, settings, named)
         shapes = recipe.state_shapes(settings, len(split))
-        split, kept = split.with_white(settings.data.white_level), checkpoint.steps(path)
+        dataset, kept = dataset.with_white(settings.data.white_level), checkpoint.steps(path)
+        split = dataclasses.replace(split, white_level=dataset.train.white_level)
     hosts.require_same_setup(settings, dataset)
     hosts.require_same({"the work directory": str(path), "its checkpoints": kept})
     count = sum(map(len, dataset.splits.values()))
@@ -85,17 +88,15 @@ def train_on(
                 stack.enter_context(layout.claim(path))
 
         # Start or resume.
+        step, features = 0, None
         if stored:
-            (step, state), features = checkpoint.restore(path, shapes), None
+            step, state = checkpoint.restore(path, shapes)
         else:
             if settings.train.minutes and settings.train.epochs:
                 fit = budget.epochs(settings, split, survey.channels, began, count if embeds else 0)
                 settings = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
             _announce(given, settings, len(split))
-            step, (state, features) = (
-                0,
-                starting.first_state(settings, path, dataset, split, parent),
-            )
+            state, features = starting.first_state(settings, path, dataset, split, parent)
         if devices.is_first_host():
             fingerprint = stored.fingerprint if stored else split.checksums()
             layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint))

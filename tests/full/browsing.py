@@ -111,7 +111,9 @@ class User:
     def script(self, text, *arguments):
         """Runs once the page has drawn what came before."""
         settled = "await new Promise((x) => requestAnimationFrame(() => setTimeout(x)));"
-        return self.browser.execute_script(f"return (async () => {{ {settled} {text} }})()", *arguments)
+        return self.browser.execute_script(
+            f"return (async () => {{ {settled} {text} }})()", *arguments
+        )
 
     def until(self, condition):
         return WebDriverWait(self.browser, 10, 0.02).until(lambda _: condition())

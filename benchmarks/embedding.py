@@ -15,7 +15,7 @@ from benchmarks.measuring import Entrant, apart, in_turn, parser, seconds, setti
 
 SECONDS, PEER_BATCH = sized(1.5, 0.01), sized(16, 4)  # A turn takes at least so long.
 # Our keys and timm's name for each network. Speed does not depend on the weights.
-MODELS = {
+MODELS: dict[str, tuple[dict[str, Any], str]] = {
     "resnet18": ({"model.name": "resnet18"}, "resnet18"),
     "resnet50": ({"model.name": "resnet50"}, "resnet50"),
     "vit": ({"model.name": "vit_small"}, "vit_small_patch16_224"),
@@ -85,7 +85,7 @@ def theirs(name: str, side: int, size: int, kind: str) -> Callable[[], float]:
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    more = {} if name.startswith("resnet") else {"img_size": side}
+    more: dict[str, Any] = {} if name.startswith("resnet") else {"img_size": side}
     net, rates = timm.create_model(MODELS[name][1], num_classes=128, **more).eval().to(device), []
     for batch in {size, PEER_BATCH}:
         work = _peer(net, torch.randn(batch, 3, side, side, device=device), kind)

@@ -30,7 +30,7 @@ def step(weights: Array, state: dict, key: Array, bank: Bank, x: Array, index: A
 
 
 mesh, whole, split = Mesh(jax.devices(), (AXIS,)), PartitionSpec(), PartitionSpec(AXIS)
-specs = {"in_specs": (whole,) * 3 + (split,) * 3, "out_specs": (whole, whole, split)}
+specs: dict = {"in_specs": (whole,) * 3 + (split,) * 3, "out_specs": (whole, whole, split)}
 sharded_step = jax.jit(jax.shard_map(step, mesh=mesh, **specs), donate_argnums=3)
 pmapped_step = jax.pmap(step, AXIS, in_axes=(None,) * 3 + (0,) * 3, out_axes=(None, None, 0))
 
@@ -38,7 +38,8 @@ rng = np.random.default_rng(0)
 data, first = (rng.standard_normal(shape, np.float32) for shape in ((ROWS, 8), (8, DIM)))
 bank = jax.jit(jax.shard_map(create, mesh=mesh, in_specs=split, out_specs=split))(np.arange(4))
 twin = jax.pmap(create, AXIS)(np.arange(4))
-learned = twin_learned = [first, LOSS.init(jax.random.key(0), bank)]
+learned: list = [first, LOSS.init(jax.random.key(0), bank)]
+twin_learned = learned
 for number in range(5):
     key, index = jax.random.key(number), rng.choice(ROWS, (4, 3), replace=False)
     *learned, bank = sharded_step(*learned, key, bank, data[index.ravel()], index.ravel())

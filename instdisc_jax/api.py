@@ -28,7 +28,7 @@ def _require_within(name: str, value: int | None, least: int, most: int) -> None
         raise InputError(f"--{name}={value} must be from {least} to {most}.")
 
 
-def _rounded(values: Float[np.ndarray, "n"], most: float = 1) -> list[float]:
+def _rounded(values: Float[np.ndarray, " n"], most: float = 1) -> list[float]:
     return np.minimum(values, most).astype(np.float64).round(6).tolist()
 
 

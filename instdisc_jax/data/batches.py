@@ -42,12 +42,12 @@ class Batches:
         self.resident = bool(stored and fits and jax.process_count() == 1)
         if self.resident:
             (loaded,) = loading.each(
-                self.split, range(count), (count, *self._shape), self.workers, self.squares
+                self.split, range(count), (count, *self._shape), self.workers, self.squares.__call__
             )
             loading.require_most(self.split, loaded.valid)
             self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
 
-    def _rows(self, step: int) -> tuple[Int[np.ndarray, "n"], Bool[np.ndarray, "n"]]:
+    def _rows(self, step: int) -> tuple[Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
         index, first_time = order.batch_at(step, len(self.split), self.size, self.seed)
         return devices.take_share(index), devices.take_share(first_time)
 

@@ -27,7 +27,7 @@ Make = Callable[[Photo], UInt8[np.ndarray, "..."]]
 
 class Loaded(NamedTuple):
     pixels: UInt8[np.ndarray, "n ..."]  # Zero where not valid.
-    valid: Bool[np.ndarray, "n"]
+    valid: Bool[np.ndarray, " n"]
     failures: dict[int, str]  # Reasons, by row.
     advice: list[str]
 
@@ -110,7 +110,7 @@ def most_failed(split: Split, failures: dict[int, str], tried: int) -> str:
     )
 
 
-def require_most(split: Split, valid: Bool[np.ndarray, "N"]) -> None:
+def require_most(split: Split, valid: Bool[np.ndarray, " N"]) -> None:
     """Refuses a split that has been read whole if most of it failed."""
     failed = np.flatnonzero(~valid[: len(split)]).tolist()
     if len(failed) > len(split) / 2:

@@ -9,7 +9,7 @@ def steps_per_epoch(num_instances: int, batch_size: int) -> int:
     return max(num_instances // batch_size, 1)
 
 
-def _mix(x: UInt64[np.ndarray, "n"]) -> UInt64[np.ndarray, "n"]:
+def _mix(x: UInt64[np.ndarray, " n"]) -> UInt64[np.ndarray, " n"]:
     """Applies SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
     x = (x ^ (x >> 27)) * 0x94D049BB133111EB
@@ -17,8 +17,8 @@ def _mix(x: UInt64[np.ndarray, "n"]) -> UInt64[np.ndarray, "n"]:
 
 
 def shuffled(
-    places: Int[np.ndarray, "n"], size: int, seed: int, epoch: int
-) -> Int[np.ndarray, "n"]:
+    places: Int[np.ndarray, " n"], size: int, seed: int, epoch: int
+) -> Int[np.ndarray, " n"]:
     """Returns entries of a random permutation of `size`, in memory that does not depend on it.
 
     A Feistel network permutes the cells of a square just large enough. A place that lands outside
@@ -38,7 +38,7 @@ def shuffled(
 
 def batch_at(
     step: int, num_instances: int, batch_size: int, seed: int
-) -> tuple[Int[np.ndarray, "B"], Bool[np.ndarray, "B"]]:
+) -> tuple[Int[np.ndarray, " B"], Bool[np.ndarray, " B"]]:
     """Returns a step's rows, and which are valid: too few images are repeated to fill a batch."""
     epoch, number = divmod(step, steps_per_epoch(num_instances, batch_size))
     places = number * batch_size + np.arange(batch_size)

@@ -62,14 +62,14 @@ class Split:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def labels(self, rows: Iterable[int] | None = None) -> Int[np.ndarray, "n"]:
+    def labels(self, rows: Iterable[int] | None = None) -> Int[np.ndarray, " n"]:
         """Returns the rows' labels, with -1 past the end and for images known to be unreadable."""
 
         def label(row: int) -> int:
             usable = row < len(self) and not (self.unreadable and self.ids[row] in self.unreadable)
             return self.label(row) if usable else -1
 
-        def labels(piece: Int[np.ndarray, "n"]) -> Int[np.ndarray, "n"]:
+        def labels(piece: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
             return np.fromiter(map(label, piece.tolist()), np.int32)
 
         wanted = np.fromiter(range(len(self)) if rows is None else rows, np.int64)
@@ -95,7 +95,7 @@ class Split:
                 self.unreadable[self.ids[row]] = reason
                 log.warning("Skipping %s: %s.", self.ids[row], reason)
 
-    def subset(self, rows: Sequence[int] | Int[np.ndarray, "n"]) -> "Split":
+    def subset(self, rows: Sequence[int] | Int[np.ndarray, " n"]) -> "Split":
         return self.view([self.ids[row] for row in rows], [int(row) for row in rows])
 
     def select(self, ids: Sequence[str]) -> "Split":

@@ -38,7 +38,7 @@ def by_sketches(a: UInt8[np.ndarray, "S S"], b: UInt8[np.ndarray, "S S"]) -> War
     return warp if is_crop(warp) and cosine(both[0][inside], laid[inside]) > _TEXTURE else None
 
 
-def cosine(a: Float[np.ndarray, "n"], b: Float[np.ndarray, "n"]) -> float:
+def cosine(a: Float[np.ndarray, " n"], b: Float[np.ndarray, " n"]) -> float:
     return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-6))
 
 

@@ -66,7 +66,7 @@ class Proposer:
         )
 
     def __call__(
-        self, asking: Bool[np.ndarray, "N"], among: Bool[np.ndarray, "N"]
+        self, asking: Bool[np.ndarray, " N"], among: Bool[np.ndarray, " N"]
     ) -> set[tuple[int, int]]:
         """Returns pairs of a row in `asking` and a row in `among`, the lower first."""
         owners = self._owners
@@ -117,11 +117,11 @@ def _shift_invariant(sketches: UInt8[np.ndarray, "n S S"], zoom: float) -> Float
 
 def _neighbors(
     points: Float[np.ndarray, "M D"],
-    owners: Int[np.ndarray, "M"],
-    asking: Bool[np.ndarray, "N"],
-    among: Bool[np.ndarray, "N"],
+    owners: Int[np.ndarray, " M"],
+    asking: Bool[np.ndarray, " N"],
+    among: Bool[np.ndarray, " N"],
     queries: Float[np.ndarray, "M D"] | None = None,
-) -> tuple[Int[np.ndarray, "pairs 2"], Float[np.ndarray, "pairs"]]:
+) -> tuple[Int[np.ndarray, "pairs 2"], Float[np.ndarray, " pairs"]]:
     """Returns pairs of a point and a neighbour, and each distance over the tenth neighbour's."""
     rows = np.flatnonzero(asking[owners])
     similarity, found = others(points, rows, NEIGHBORS, among[owners], queries)

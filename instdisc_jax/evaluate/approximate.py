@@ -14,7 +14,7 @@ _CHUNK = 2**15  # Rows copied at a time.
 class Index:
     """Sorts the rows into lists by k-means, and searches the lists nearest to a query."""
 
-    def __init__(self, gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, "N"]):
+    def __init__(self, gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, " N"]):
         import faiss
 
         log.info("Indexing %d embeddings, since an exact search would be slow.", len(gallery))

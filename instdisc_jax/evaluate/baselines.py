@@ -32,7 +32,7 @@ def accuracies(
 
 
 def left_out_accuracy(
-    points: Float[np.ndarray, "n F"], labels: Int[np.ndarray, "n"], most_k: int, temperature: float
+    points: Float[np.ndarray, "n F"], labels: Int[np.ndarray, " n"], most_k: int, temperature: float
 ) -> float:
     """Returns the top-1 kNN accuracy, in percent, of each labelled row against the others."""
     k = knn.default_k(int((labels >= 0).sum()), most_k)

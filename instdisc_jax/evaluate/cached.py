@@ -30,7 +30,7 @@ def classify(
     classes, labels = labelled.renumbered(train.labels)
     data, held = standardised(train), labelled.held_out(labels, seed)
 
-    def fit(labels: Int[np.ndarray, "N"], cs: Sequence[float]) -> solver.Weights:
+    def fit(labels: Int[np.ndarray, " N"], cs: Sequence[float]) -> solver.Weights:
         chosen = data._replace(labels=devices.split(devices.take_share(labels)))
         return solver.fit(kind, chosen, cs, int((labels >= 0).sum()), len(classes))
 

@@ -19,7 +19,7 @@ _RATE, _SCRATCH_RATE = 0.01, 0.1  # The paper's; and the usual one, so that the 
 
 def classify(
     run: Run, dataset: Dataset, fraction: float, seed: int, epochs: int
-) -> tuple[Int[np.ndarray, "Q 5"], Int[np.ndarray, "Q"], dict[str, Any]]:
+) -> tuple[Int[np.ndarray, "Q 5"], Int[np.ndarray, " Q"], dict[str, Any]]:
     """Returns the ranked classes of the evaluation images, their labels, and details."""
     test, labels = labelled.test_split(dataset), labelled.all_labels(dataset.train)
     notes = labelled.review(dataset, labels, labelled.all_labels(test), dataset.train)

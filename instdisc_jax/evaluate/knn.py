@@ -62,11 +62,11 @@ def default_k(num_labelled: int, most: int) -> int:
 
 def elect(
     points: Float[np.ndarray, "N D"],
-    labels: Int[np.ndarray, "N"],
+    labels: Int[np.ndarray, " N"],
     queries: Float[np.ndarray, "Q D"],
     k: int,
     temperature: float,
-    left_out: Int[np.ndarray, "Q"] | None = None,
+    left_out: Int[np.ndarray, " Q"] | None = None,
 ) -> Vote:
     """Returns the labelled points' vote on each query, but for its row of `left_out`, if not -1."""
     classes, numbers = labelled.renumbered(labels)
@@ -87,7 +87,7 @@ def elect(
 
 
 def leave_one_out(
-    points: Float[np.ndarray, "N D"], labels: Int[np.ndarray, "N"], k: int, temperature: float
+    points: Float[np.ndarray, "N D"], labels: Int[np.ndarray, " N"], k: int, temperature: float
 ) -> Int[np.ndarray, "N 5"]:
     """Returns each row's likeliest classes, by the vote of the other labelled rows."""
     return elect(points, labels, points, k, temperature, np.arange(len(points))).ranked
@@ -95,7 +95,7 @@ def leave_one_out(
 
 def rank_at_each(
     shards: Float[Array, "P R D"],
-    labels: Int[np.ndarray, "N"],
+    labels: Int[np.ndarray, " N"],
     queries: Float[np.ndarray, "Q D"],
     ks: tuple[int, ...],
     temperature: float,
@@ -114,7 +114,7 @@ def rank_at_each(
 
 def rank(
     shards: Float[Array, "P R D"],
-    labels: Int[np.ndarray, "N"],
+    labels: Int[np.ndarray, " N"],
     queries: Float[np.ndarray, "Q D"],
     k: int,
     temperature: float,
@@ -125,11 +125,11 @@ def rank(
 
 def knn_predict(
     gallery: Float[ArrayLike, "N D"],
-    labels: Int[ArrayLike, "N"],
+    labels: Int[ArrayLike, " N"],
     queries: Float[ArrayLike, "Q D"],
     k: int = 200,
     temperature: float = 0.07,
-) -> Int[np.ndarray, "Q"]:
+) -> Int[np.ndarray, " Q"]:
     """Returns each query's class, by cosine similarity. Rows labelled -1 do not vote."""
     rows, points = np.asarray(gallery, np.float32), np.asarray(queries, np.float32)
     classes = np.asarray(labels)

@@ -21,7 +21,7 @@ _MOST_HELD_OUT = 10_000
 
 class Examples(NamedTuple):
     values: Float[np.ndarray, "n F"]  # This host's share.
-    labels: Int[np.ndarray, "N"]  # Every host's. -1 for padding, unreadable or unlabelled.
+    labels: Int[np.ndarray, " N"]  # Every host's. -1 for padding, unreadable or unlabelled.
 
     def mapped(self) -> Shaped[Array, "P R F"]:
         """Returns the values on the devices. bfloat16 is held as its bits: `unpack` it."""
@@ -51,7 +51,7 @@ def test_split(dataset: Dataset) -> Split:
 
 
 def review(
-    dataset: Dataset, train: Int[np.ndarray, "N"], test: Int[np.ndarray, "Q"], trained_on: Split
+    dataset: Dataset, train: Int[np.ndarray, " N"], test: Int[np.ndarray, " Q"], trained_on: Split
 ) -> list[str]:
     """Refuses labels that can give no meaningful accuracy. Logs and returns any caveats."""
     known, asked = (set(np.unique(labels).tolist()) - {-1} for labels in (train, test))
@@ -80,7 +80,7 @@ def review(
     return _logged(notes)
 
 
-def review_alone(dataset: Dataset, labels: Int[np.ndarray, "N"]) -> list[str]:
+def review_alone(dataset: Dataset, labels: Int[np.ndarray, " N"]) -> list[str]:
     """Does what `review` does, for one split whose images are classified by each other."""
     counts = np.bincount(labels[labels >= 0])
     if np.count_nonzero(counts) < 2:
@@ -91,7 +91,7 @@ def review_alone(dataset: Dataset, labels: Int[np.ndarray, "N"]) -> list[str]:
     return _logged(notes)
 
 
-def _left_out(what: str, split: Split, labels: Int[np.ndarray, "N"]) -> list[str]:
+def _left_out(what: str, split: Split, labels: Int[np.ndarray, " N"]) -> list[str]:
     lost = np.flatnonzero(labels[: len(split)] < 0).tolist()
     reasons = {
         "have no class folder or label": [row for row in lost if split.label(row) < 0],
@@ -115,13 +115,13 @@ def _abridged(names: list[str], most: int = 10) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def usable_k(k: int, labels: Int[np.ndarray, "N"]) -> tuple[int, str]:
+def usable_k(k: int, labels: Int[np.ndarray, " N"]) -> tuple[int, str]:
     """Returns how many neighbours can vote, and that number in words."""
     count = int((labels >= 0).sum())
     return min(k, count), f"k = {k}" if k <= count else f"k = {count} (all; {k} was asked)"
 
 
-def all_labels(split: Split) -> Int[np.ndarray, "N"]:
+def all_labels(split: Split) -> Int[np.ndarray, " N"]:
     """Returns the labels of all rows. Each host looks up its share."""
     return devices.from_all_hosts(split.labels(devices.host_share(len(split))))
 
@@ -133,13 +133,15 @@ def examples(embedder: Embedder, split: Split) -> Examples:
     return Examples(values, np.where(valid, all_labels(split), -1))
 
 
-def renumbered(labels: Int[np.ndarray, "N"]) -> tuple[Int[np.ndarray, "K"], Int[np.ndarray, "N"]]:
+def renumbered(
+    labels: Int[np.ndarray, " N"],
+) -> tuple[Int[np.ndarray, " K"], Int[np.ndarray, " N"]]:
     """Returns the classes that occur, and each label's index among them."""
     classes = np.unique(labels[labels >= 0])
     return classes, np.where(labels >= 0, np.searchsorted(classes, labels), -1).astype(np.int32)
 
 
-def _place_in_class(labels: Int[np.ndarray, "N"], seed: int) -> Int[np.ndarray, "N"]:
+def _place_in_class(labels: Int[np.ndarray, " N"], seed: int) -> Int[np.ndarray, " N"]:
     """Returns each labelled image's place in a seeded order of its class."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
     rows = rows[np.argsort(labels[rows], kind="stable")]
@@ -148,7 +150,7 @@ def _place_in_class(labels: Int[np.ndarray, "N"], seed: int) -> Int[np.ndarray, 
     return places
 
 
-def held_out(labels: Int[np.ndarray, "N"], seed: int) -> Bool[np.ndarray, "N"]:
+def held_out(labels: Int[np.ndarray, " N"], seed: int) -> Bool[np.ndarray, " N"]:
     """Marks a tenth of each class, about 10,000 images at most; never a class's only image."""
     counts = np.bincount(labels[labels >= 0])
     share = min(0.1, _MOST_HELD_OUT / counts.sum())
@@ -156,7 +158,7 @@ def held_out(labels: Int[np.ndarray, "N"], seed: int) -> Bool[np.ndarray, "N"]:
     return _place_in_class(labels, seed) < wanted[labels]
 
 
-def balanced(labels: Int[np.ndarray, "N"], fraction: float, seed: int) -> Bool[np.ndarray, "N"]:
+def balanced(labels: Int[np.ndarray, " N"], fraction: float, seed: int) -> Bool[np.ndarray, " N"]:
     """Marks that share of the labelled images, evenly over the classes; one each at least."""
     places, known = _place_in_class(labels, seed), labels[labels >= 0]
     return places <= np.sort(places)[max(round(fraction * len(known)), 1) - 1]

@@ -23,7 +23,7 @@ _SAMPLE, _NEAREST = 512, 10
 
 
 def _sample_rows(
-    bank: Bank, tags: Int[Array, "R"], rows: Int[Array, "b"]
+    bank: Bank, tags: Int[Array, " R"], rows: Int[Array, " b"]
 ) -> tuple[Float[Array, "q D"], Int[Array, "q k"]]:
     """Returns all devices' `rows`, and the rows nearest to each, itself included."""
     sample = axis.gather(bank.read(rows), devices.AXIS)
@@ -50,7 +50,7 @@ class Monitor:
         return {name: x for name, x in values.items() if not np.ndim(x)} | found
 
     @functools.cached_property
-    def _labels(self) -> Int[np.ndarray, "N"]:
+    def _labels(self) -> Int[np.ndarray, " N"]:
         return labelled.all_labels(self._split)
 
     def _bank(self, state: State, similarity: float) -> dict[str, float]:

@@ -33,7 +33,7 @@ Nearest = tuple[Float[np.ndarray, "Q k"], Int[np.ndarray, "Q k"]]  # Those on th
 
 
 def _scores(
-    rows: Float[Array, "r D"], tags: Int[Array, "r"], queries: Float[Array, "q D"]
+    rows: Float[Array, "r D"], tags: Int[Array, " r"], queries: Float[Array, "q D"]
 ) -> Float[Array, "r q"]:
     scores = dot("rd,qd->rq", normalize(unpack(rows).astype(jnp.float32)), queries)
     return jnp.where(tags[:, None] >= 0, scores, -jnp.inf)
@@ -45,7 +45,7 @@ def _group_size(num_rows: int, k: int) -> int:
 
 
 def _search_shard(
-    shard: Float[Array, "R D"], tags: Int[Array, "R"], queries: Float[Array, "q D"], k: int
+    shard: Float[Array, "R D"], tags: Int[Array, " R"], queries: Float[Array, "q D"], k: int
 ) -> Found:
     """Returns the k nearest rows of one shard.
 
@@ -69,7 +69,7 @@ def _search_shard(
     if size == 1:
         return similarity, tags[groups]
 
-    def look_again(one: tuple[Float[Array, "D"], Int[Array, "k"]]) -> Found:
+    def look_again(one: tuple[Float[Array, " D"], Int[Array, "k"]]) -> Found:
         rows = (one[1][:, None] * size + jnp.arange(size)).ravel()
         row_tags = jnp.take(tags, rows, mode="fill", fill_value=-1)
         scores = _scores(jnp.take(shard, rows, axis=0, mode="clip"), row_tags, one[0][None])
@@ -81,7 +81,7 @@ def _search_shard(
 
 
 def search(
-    shard: Float[Array, "R D"], tags: Int[Array, "R"], queries: Float[Array, "q D"], k: int
+    shard: Float[Array, "R D"], tags: Int[Array, " R"], queries: Float[Array, "q D"], k: int
 ) -> Found:
     """Returns the similarities and tags of the k nearest rows on all devices; for use under pmap.
 
@@ -115,7 +115,7 @@ def in_blocks(
 
 
 def _on_devices(
-    rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, "n"], queries: np.ndarray, k: int
+    rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, " n"], queries: np.ndarray, k: int
 ) -> Iterator[Nearest]:
     rows, queries = np.asarray(rows, np.float32), np.asarray(queries, np.float32)
     shards, shard_tags = devices.split((devices.take_share(rows), devices.take_share(tags, -1)))
@@ -123,7 +123,7 @@ def _on_devices(
 
 
 def _on_host(
-    rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, "n"], queries: np.ndarray, k: int
+    rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, " n"], queries: np.ndarray, k: int
 ) -> Iterator[Nearest]:
     rows = np.asarray(rows, np.float32)
     lengths, size = _lengths(rows), max(_HOST_SCORES // len(rows), 1)
@@ -134,7 +134,7 @@ def _on_host(
         yield _best(np.take_along_axis(scores, best, 1), tags[best], k)
 
 
-def _lengths(x: Float[np.ndarray, "n D"]) -> Float[np.ndarray, "n"]:
+def _lengths(x: Float[np.ndarray, "n D"]) -> Float[np.ndarray, " n"]:
     return np.sqrt(np.einsum("nd,nd->n", x, x) + 1e-24)
 
 
@@ -155,7 +155,7 @@ def _joined(blocks: Iterable[Nearest]) -> Nearest:
 
 
 def _exact(
-    gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, "N"], queries: np.ndarray, k: int
+    gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, " N"], queries: np.ndarray, k: int
 ) -> Nearest:
     small = len(queries) <= _FEW_QUERIES or len(queries) * len(gallery) <= _FEW_PAIRS
     search_piece = _on_host if small else _on_devices  # A small search is done before XLA compiles.
@@ -172,7 +172,7 @@ def blocks(
     gallery: Float[np.ndarray, "N D"],
     queries: Float[np.ndarray, "Q D"],
     k: int,
-    among: Bool[np.ndarray, "N"] | bool = True,
+    among: Bool[np.ndarray, " N"] | bool = True,
 ) -> Iterator[tuple[slice, Nearest]]:
     """Yields slices of the queries, each with what `nearest` gives for it."""
     k, tags = min(k, len(gallery)), np.where(among, np.arange(len(gallery), dtype=np.int32), -1)
@@ -191,7 +191,7 @@ def nearest(
     gallery: Float[np.ndarray, "N D"],
     queries: Float[np.ndarray, "Q D"],
     k: int,
-    among: Bool[np.ndarray, "N"] | bool = True,
+    among: Bool[np.ndarray, " N"] | bool = True,
 ) -> Nearest:
     """Returns the similarities and rows of each query's k nearest, or of all N if there are fewer.
 
@@ -206,9 +206,9 @@ def nearest(
 
 def others(
     points: Float[np.ndarray, "N D"],
-    rows: Int[np.ndarray, "Q"],
+    rows: Int[np.ndarray, " Q"],
     k: int,
-    among: Bool[np.ndarray, "N"] | bool = True,
+    among: Bool[np.ndarray, " N"] | bool = True,
     queries: Float[np.ndarray, "N D"] | None = None,
 ) -> Nearest:
     """Returns the k nearest to each of these rows, or to its row of `queries`, but for itself."""

@@ -18,7 +18,7 @@ Result = dict[str, Any]
 _Z = 1.959964  # Of a 95% interval.
 
 
-def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"]) -> dict[str, Any]:
+def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, " Q"]) -> dict[str, Any]:
     """Returns top-1 and top-5 in percent, over the images whose label is not -1."""
     hits = (ranked == labels[:, None])[labels >= 0]
     top1, top5 = 100 * hits[:, 0].mean(), 100 * hits.any(axis=1).mean()
@@ -26,14 +26,14 @@ def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"]) -> di
 
 
 def sweep(
-    settings: Sequence[float], ranked: Int[np.ndarray, "Q S 5"], labels: Int[np.ndarray, "Q"]
+    settings: Sequence[float], ranked: Int[np.ndarray, "Q S 5"], labels: Int[np.ndarray, " Q"]
 ) -> dict[float, float]:
     """Returns top-1 for each setting."""
     return {x: accuracy(ranked[:, i], labels)["top1"] for i, x in enumerate(settings)}
 
 
 def score(
-    ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, "Q"], classes: Sequence[str]
+    ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, " Q"], classes: Sequence[str]
 ) -> Result:
     result = accuracy(ranked, labels)
     counts = np.bincount(labels[labels >= 0])

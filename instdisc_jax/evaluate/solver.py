@@ -35,8 +35,8 @@ class Data(NamedTuple):
     """Mapped. The classifier sees (values - centre) * gain."""
 
     values: Shaped[Array, "R F"]  # From `Examples.mapped`.
-    labels: Int[Array, "R"]  # -1 for rows to leave out.
-    centre: Float[Array, "F"]
+    labels: Int[Array, " R"]  # -1 for rows to leave out.
+    centre: Float[Array, " F"]
     gain: Float[Array, ""]
 
 
@@ -48,7 +48,7 @@ def _features(data: Data, number: Any) -> tuple[Int[Array, ""], Float[Array, "r 
     return start, (x - data.centre) * data.gain
 
 
-def _chunk(data: Data, number: Any) -> tuple[Float[Array, "r F"], Int[Array, "r"]]:
+def _chunk(data: Data, number: Any) -> tuple[Float[Array, "r F"], Int[Array, " r"]]:
     """Leaves out the rows that the chunk before had."""
     start, x = _features(data, number)
     labels = lax.dynamic_slice_in_dim(data.labels, start, len(x))
@@ -69,7 +69,7 @@ def _average(function: Callable[..., PyTree], data: Data) -> PyTree:
 
 
 @devices.pmap
-def standardise(data: Data) -> tuple[Float[Array, "F"], Float[Array, ""]]:
+def standardise(data: Data) -> tuple[Float[Array, " F"], Float[Array, ""]]:
     """The centre and gain that give mean zero and a mean squared length of 1."""
     centre = _average(lambda x, _: x.sum(0), data)
     square = _average(lambda x, _: jnp.square(x).sum(), data._replace(centre=centre))
@@ -77,7 +77,7 @@ def standardise(data: Data) -> tuple[Float[Array, "F"], Float[Array, ""]]:
 
 
 @devices.pmap
-def _directions(data: Data) -> tuple[Float[Array, "r"], Float[Array, "F r"]]:
+def _directions(data: Data) -> tuple[Float[Array, " r"], Float[Array, "F r"]]:
     """The largest eigenvalues of the second moment, smallest first, and their vectors."""
 
     def moment_times(basis: Float[Array, "F r"]) -> Float[Array, "F r"]:
@@ -109,10 +109,10 @@ class _Search(NamedTuple):
     """G independent problems, each with its own memory and step length."""
 
     point: Float[Array, "G n"]
-    value: Float[Array, "G"]
+    value: Float[Array, " G"]
     direction: Float[Array, "G n"]
-    slope: Float[Array, "G"]  # How fast the value falls along the direction.
-    length: Float[Array, "G"]
+    slope: Float[Array, " G"]  # How fast the value falls along the direction.
+    length: Float[Array, " G"]
     memory: PyTree
 
 
@@ -143,8 +143,8 @@ def _starter(problems: int, size: int) -> Callable[..., _Search]:
 def _solve(
     search: _Search,
     data: Data,
-    directions: tuple[Float[Array, "r"], Float[Array, "F r"]],
-    penalties: Float[Array, "S"],
+    directions: tuple[Float[Array, " r"], Float[Array, "F r"]],
+    penalties: Float[Array, " S"],
     kind: str,
     num_classes: int,
 ) -> tuple[_Search, Weights, Array]:
@@ -163,10 +163,10 @@ def _solve(
         matrix = scales[0] * u[:-1] + dot("fr,rsk->fsk", vectors, along)
         return jnp.concatenate([matrix, scales[-1] * u[-1:]])
 
-    def objective(point: Float[Array, "G n"]) -> tuple[Float[Array, "G"], Float[Array, "G n"]]:
+    def objective(point: Float[Array, "G n"]) -> tuple[Float[Array, " G"], Float[Array, "G n"]]:
         weights, to_point = jax.vjp(weights_at, point)
 
-        def of_chunk(x: Float[Array, "r F"], labels: Int[Array, "r"]) -> tuple[Array, Weights]:
+        def of_chunk(x: Float[Array, "r F"], labels: Int[Array, " r"]) -> tuple[Array, Weights]:
             hot, used = jax.nn.one_hot(labels, num_classes)[:, None], labels[:, None, None] >= 0
             sums, back = jax.vjp(lambda w: (used * loss(_scores(x, w), hot)).sum(0), weights)
             return sums, back(jnp.ones_like(sums))[0]

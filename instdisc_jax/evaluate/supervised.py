@@ -30,7 +30,7 @@ _BATCH_SIZE = 256
 def fit(
     run: Run,
     split: Split,
-    labels: Int[np.ndarray, "N"],
+    labels: Int[np.ndarray, " N"],
     forward: Forward,
     weights: tuple[Weights, Weights],
     *,

@@ -38,7 +38,7 @@ class Names(NamedTuple):
     ids: list[str]
     stamps: list[str]
 
-    def take(self, rows: Int[np.ndarray, "n"]) -> "Names":
+    def take(self, rows: Int[np.ndarray, " n"]) -> "Names":
         chosen = rows.tolist()
         return Names(self.root, [self.ids[x] for x in chosen], [self.stamps[x] for x in chosen])
 
@@ -147,7 +147,7 @@ class Assembly:
         self.embeddings = np.zeros((count, 0), np.float32)
 
     def put(
-        self, rows: Int[np.ndarray, "n"], embeddings: Float[np.ndarray, "n D"], notes: np.ndarray
+        self, rows: Int[np.ndarray, " n"], embeddings: Float[np.ndarray, "n D"], notes: np.ndarray
     ) -> None:
         """Stores rows. The caller marks them as `filled`, once it knows them to be sound."""
         if not len(rows):

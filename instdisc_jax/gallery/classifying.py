@@ -16,7 +16,7 @@ from instdisc_jax.gallery.store import Gallery
 
 class Examples(NamedTuple):
     gallery: Gallery
-    labels: Int[np.ndarray, "N"]  # -1 for none.
+    labels: Int[np.ndarray, " N"]  # -1 for none.
     classes: list[Any]
 
 

@@ -20,13 +20,13 @@ _APART = 0.2  # The silhouette above which groups count as separate.
 
 
 class Clusters(NamedTuple):
-    assigned: Int[np.ndarray, "N"]  # Cluster 0 is the largest.
-    similarity: Float[np.ndarray, "N"]  # To the cluster's centre.
+    assigned: Int[np.ndarray, " N"]  # Cluster 0 is the largest.
+    similarity: Float[np.ndarray, " N"]  # To the cluster's centre.
     centres: Float[np.ndarray, "K D"]
 
 
 def _links(
-    rows: Int[np.ndarray, "m"], columns: Int[np.ndarray, "m"], shape: tuple[int, int]
+    rows: Int[np.ndarray, " m"], columns: Int[np.ndarray, " m"], shape: tuple[int, int]
 ) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
@@ -48,7 +48,7 @@ def _smoothed(points: Float[np.ndarray, "n D"], graph: sparse.csr_array) -> np.n
 
 def _k_means(
     x: Float[np.ndarray, "n F"], count: int, seed: int, starts: int, most: int | None = None
-) -> Int[np.ndarray, "n"]:
+) -> Int[np.ndarray, " n"]:
     """Returns each row's cluster, with the centres fitted to at `most` so many rows."""
     from sklearn.cluster import KMeans
 
@@ -58,11 +58,11 @@ def _k_means(
     return np.unique(assigned, return_inverse=True)[1]
 
 
-def _sums(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, "n"]) -> np.ndarray:
+def _sums(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, " n"]) -> np.ndarray:
     return _links(assigned, np.arange(len(points)), (assigned.max() + 1, len(points))) @ points
 
 
-def _silhouette(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, "n"]) -> float:
+def _silhouette(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, " n"]) -> float:
     """Returns the mean silhouette by cosine distance, from clusters' sums instead of all pairs."""
     sizes, own = np.bincount(assigned), (np.arange(len(points)), assigned)
     totals = sizes - points @ _sums(points, assigned).T  # Of the distances to each cluster.
@@ -72,7 +72,7 @@ def _silhouette(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, "n"]
     return float(np.where(sizes[assigned] > 1, scores, 0).mean())
 
 
-def _shares(graph: sparse.csr_array, assigned: Int[np.ndarray, "n"]) -> tuple[float, float]:
+def _shares(graph: sparse.csr_array, assigned: Int[np.ndarray, " n"]) -> tuple[float, float]:
     """Returns the share of links within clusters, and that by chance. Modularity is the gap."""
     links, total = graph.tocoo(), graph.sum()
     within = links.data[assigned[links.row] == assigned[links.col]].sum() / total

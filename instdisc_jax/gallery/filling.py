@@ -25,7 +25,7 @@ _SAVE_SECONDS, _SAVE_ROWS = 15, 32_768  # Whichever comes first.
 _MOST_PROBED = 1000  # Up to so many missing pictures may all be damaged, and are decoded first.
 
 # The rows of the readable pictures, their embeddings, and their notes.
-Filled = tuple[Int[np.ndarray, "n"], Float[np.ndarray, "n D"], np.ndarray]
+Filled = tuple[Int[np.ndarray, " n"], Float[np.ndarray, "n D"], np.ndarray]
 
 
 @dataclasses.dataclass
@@ -76,11 +76,11 @@ class Slot:
                 os.removedirs(self.parts)  # And galleries/, if that is empty then.
 
 
-def _matcher(wanted: Names) -> Callable[[Names], Int[np.ndarray, "n"]]:
+def _matcher(wanted: Names) -> Callable[[Names], Int[np.ndarray, " n"]]:
     """Returns a function that finds stored pictures' rows in `wanted`: -1 if gone or changed."""
     rows: dict[str, int] = {}
 
-    def match(stored: Names) -> Int[np.ndarray, "n"]:
+    def match(stored: Names) -> Int[np.ndarray, " n"]:
         if stored == wanted:
             return np.arange(len(wanted.ids))
         if not rows:
@@ -92,7 +92,7 @@ def _matcher(wanted: Names) -> Callable[[Names], Int[np.ndarray, "n"]]:
     return match
 
 
-def _need_encoder(split: Split, rows: Int[np.ndarray, "n"], embedder: Embedder) -> bool:
+def _need_encoder(split: Split, rows: Int[np.ndarray, " n"], embedder: Embedder) -> bool:
     """Returns False if none of these pictures can be decoded. Those that cannot are named."""
     if not 0 < len(rows) <= _MOST_PROBED:
         return bool(len(rows))
@@ -125,7 +125,7 @@ def _reuse(
     """Copies the rows that are still wanted. A damaged file gives none."""
     with contextlib.suppress(*archive.DAMAGE), archive.opened(file) as stored:
         rows = match(stored.names()) if stored.key == key else np.zeros(0, int)
-        wanted: Bool[np.ndarray, "n"] = (rows >= 0) & ~into.filled[rows]
+        wanted: Bool[np.ndarray, " n"] = (rows >= 0) & ~into.filled[rows]
         if not wanted.any():
             return
         chunks = zip(stored.chunks("embeddings"), stored.chunks("notes"), strict=True)

@@ -20,13 +20,13 @@ _CHUNK = 2**15
 class Doubts(NamedTuple):
     """Pictures whose neighbours elect another label, the most doubtful first."""
 
-    rows: Int[np.ndarray, "n"]
-    suggested: Int[np.ndarray, "n"]
-    confidence: Float[np.ndarray, "n"]  # The suggested label's share of the votes for the two.
+    rows: Int[np.ndarray, " n"]
+    suggested: Int[np.ndarray, " n"]
+    confidence: Float[np.ndarray, " n"]  # The suggested label's share of the votes for the two.
 
 
 def _discriminant(
-    embeddings: Float[np.ndarray, "N D"], labels: Int[np.ndarray, "N"], rows: Int[np.ndarray, "n"]
+    embeddings: Float[np.ndarray, "N D"], labels: Int[np.ndarray, " N"], rows: Int[np.ndarray, " n"]
 ) -> Float[np.ndarray, "n D"]:
     """Returns those rows, stretched along the directions that tell the classes apart.
 
@@ -48,7 +48,7 @@ def _discriminant(
     return result
 
 
-def doubts(embeddings: Float[np.ndarray, "N D"], labels: Int[np.ndarray, "N"]) -> Doubts:
+def doubts(embeddings: Float[np.ndarray, "N D"], labels: Int[np.ndarray, " N"]) -> Doubts:
     """Returns the doubtful labels. Rows labelled -1 take no part."""
     rows = np.flatnonzero(labels >= 0)
     if len(rows) < 2:

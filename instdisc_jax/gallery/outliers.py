@@ -11,7 +11,7 @@ _NEIGHBORS = 5
 
 
 class Outliers(NamedTuple):
-    scores: Float[np.ndarray, "N"]  # The mean cosine distance to the nearest, from 0 to 2.
+    scores: Float[np.ndarray, " N"]  # The mean cosine distance to the nearest, from 0 to 2.
     nearest: Int[np.ndarray, "N k"]  # Their rows, the nearest first; -1 where there are too few.
 
 

@@ -17,7 +17,7 @@ MOST_MATCHES = 2_000_000  # For all queries together.
 
 class Query(NamedTuple):
     name: str
-    embedding: Float[np.ndarray, "D"] | None  # None if the name is a gallery picture's id.
+    embedding: Float[np.ndarray, " D"] | None  # None if the name is a gallery picture's id.
 
 
 def embed_queries(run: Run, given: Sequence[Image]) -> list[Query]:

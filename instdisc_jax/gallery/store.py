@@ -45,7 +45,7 @@ class Gallery(NamedTuple):
         folder = self.dataset and self.dataset.folder
         return os.path.join(folder, name) if folder else ""
 
-    def labels(self) -> Int[np.ndarray, "n"]:
+    def labels(self) -> Int[np.ndarray, " n"]:
         return self.pictures.labels() if self.pictures else np.full(len(self.ids), -1)
 
     def picture(self, row: int, long_side: int) -> Picture:
@@ -55,7 +55,7 @@ class Gallery(NamedTuple):
         return crops.fitted(Photo(self.pictures.read(row), self.pictures.white_level), long_side)
 
 
-def sample(count: int, most: int) -> Int[np.ndarray, "n"]:
+def sample(count: int, most: int) -> Int[np.ndarray, " n"]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
 from instdisc_jax.method import axis, colour
 
 Image = Float[Array, "S S C"]
-Draw = Callable[[int], Float[Array, "K"]]  # Gives so many fresh numbers, uniform from 0 to 1.
+Draw = Callable[[int], Float[Array, " K"]]  # Gives so many fresh numbers, uniform from 0 to 1.
 
 Draws = TypeVar("Draws", Array, np.ndarray)
 
@@ -67,9 +67,9 @@ def multi_crop(*sizes: Augmentation) -> Callable[..., list[Float[Array, "V b S S
 
 
 def augment(
-    a: Augmentation, pixels: UInt8[Array, "T T C"], numbers: Float[Array, "draws"]
+    a: Augmentation, pixels: UInt8[Array, "T T C"], numbers: Float[Array, " draws"]
 ) -> Image:
-    def draw(count: int) -> Float[Array, "K"]:
+    def draw(count: int) -> Float[Array, " K"]:
         nonlocal numbers
         drawn, numbers = numbers[:count], numbers[count:]
         return drawn

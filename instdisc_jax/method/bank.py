@@ -70,7 +70,7 @@ class Bank:
         """Returns all rows. Call it outside the mapped function."""
         return unpack(np.asarray(self.shard)).reshape(-1, self.dim)[: self.rows]
 
-    def read(self, index: Int[Array, "b"]) -> Float[Array, "b D"]:
+    def read(self, index: Int[Array, " b"]) -> Float[Array, "b D"]:
         """Returns the rows that this device asks for, wherever they are held."""
         return axis.sum_and_scatter(self._held(axis.gather(index, self.axis_name)), self.axis_name)
 
@@ -116,7 +116,7 @@ class Bank:
         return jax.nn.logsumexp(axis.sum_and_scatter(column * sums[..., None], name, -2), -1)
 
     def update(
-        self, index: Int[Array, "b"], features: Queries, momentum: float, if_finite: PyTree = ()
+        self, index: Int[Array, " b"], features: Queries, momentum: float, if_finite: PyTree = ()
     ) -> "Bank":
         """Returns the bank with distinct rows moved towards the mean of their views, by scatter.
 
@@ -139,10 +139,10 @@ class Bank:
         local = index - axis.device_number(self.axis_name) * len(self.shard)
         return local, (local >= 0) & (local < len(self.shard)) & (index < self.rows)
 
-    def _take(self, local: Int[Array, "K"]) -> Float[Array, "K D"]:
+    def _take(self, local: Int[Array, " K"]) -> Float[Array, "K D"]:
         return unpack(jnp.take(self.shard, local, axis=0, mode="clip"))
 
-    def _held(self, index: Int[Array, "K"]) -> Float[Array, "K D"]:
+    def _held(self, index: Int[Array, " K"]) -> Float[Array, "K D"]:
         local, here = self._locate(index)
         return jnp.where(here[:, None], self._take(local), 0)
 

@@ -15,12 +15,12 @@ def _rows(offset: Int[Array, "*K"], strata: Array, count: int, rows: int) -> Int
     return jnp.int32(whole)[strata] + (jnp.int32(rest)[strata] + offset) // count
 
 
-def shared(key: PRNGKeyArray, count: int, rows: int) -> Int[Array, "M"]:
+def shared(key: PRNGKeyArray, count: int, rows: int) -> Int[Array, " M"]:
     return _rows(jax.random.randint(key, (count,), 0, rows), jnp.arange(count), count, rows)
 
 
 def per_image(
-    key: PRNGKeyArray, strata: Int[Array, "m"], batch_size: int, count: int, rows: int
+    key: PRNGKeyArray, strata: Int[Array, " m"], batch_size: int, count: int, rows: int
 ) -> Int[Array, "B m"]:
     """Returns every image's draws in these strata, whichever others are asked for."""
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, strata)

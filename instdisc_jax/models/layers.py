@@ -104,7 +104,7 @@ class Unit(nnx.Module):
     """A convolution or dense layer, then BatchNorm and ReLU."""
 
     def __init__(self, layers: Layers, layer: Conv | Linear):
-        self.layer, self.bn = layer, layers.norm(layer.kernel.shape[-1])
+        self.layer, self.bn = layer, layers.norm(layer.kernel.get_value().shape[-1])
 
     def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch C2"]:
         return nnx.relu(self.bn(self.layer(x)))

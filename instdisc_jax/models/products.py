@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-Left, Right = Float[Array, "*batch M K"], Float[Array, "*batch K N"]
+Left = Float[Array, "*batch M K"]
+Right = Float[Array, "*batch K N"]
 Product = Callable[[Left, Right], Float[Array, "*batch M N"]]
 
 

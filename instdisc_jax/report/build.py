@@ -137,7 +137,7 @@ def _pictures(galleries: list[Gallery], labelled: bool) -> dict[str, Any]:
     return {"ids": ids, "labels": labels, "splits": splits, "facts": facts, "heldOut": held_out}
 
 
-def _sample(data: dict[str, Any], count: int) -> Int[np.ndarray, "n"]:
+def _sample(data: dict[str, Any], count: int) -> Int[np.ndarray, " n"]:
     """Returns the pictures that get a thumbnail: those that the lists name, then others."""
     groups = sorted(data["groups"], key=lambda group: all(x["action"] != "review" for x in group))
     lists = [
@@ -153,7 +153,7 @@ def _sample(data: dict[str, Any], count: int) -> Int[np.ndarray, "n"]:
 
 
 def _map(
-    count: int, rows: Int[np.ndarray, "n"], cells: Int[np.ndarray, "n 2"], near: Nearest
+    count: int, rows: Int[np.ndarray, " n"], cells: Int[np.ndarray, "n 2"], near: Nearest
 ) -> dict[str, Any]:
     """Returns the squares and neighbours of these rows, and nothing for the others."""
 
@@ -169,7 +169,7 @@ def _map(
 
 
 def _thumbnails(
-    galleries: list[Gallery], shown: Int[np.ndarray, "n"], compared: np.ndarray, budget: float
+    galleries: list[Gallery], shown: Int[np.ndarray, " n"], compared: np.ndarray, budget: float
 ) -> list[str]:
     """Returns a URL for each picture of the page; empty for those that are not `shown`."""
     each = budget * (1 - _COMPARED_SHARE * compared.any()) / len(shown)

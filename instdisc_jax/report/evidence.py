@@ -80,7 +80,7 @@ def _accuracies(run: Run, pictures: Split, points: dict[str, np.ndarray]) -> dic
 
 
 def gather(
-    run: Run, gallery: Gallery, rows: Int[np.ndarray, "n"]
+    run: Run, gallery: Gallery, rows: Int[np.ndarray, " n"]
 ) -> tuple[Evidence, dict[int, UInt8[np.ndarray, "V S S 3"]]]:
     """Returns the evidence from a sample of `rows`, and augmented views of a few of them."""
     settings, area = run.settings, run.settings.data.image_size**2

@@ -70,7 +70,7 @@ def _reason(traits: Float[np.ndarray, "5"], usual: Float[np.ndarray, "3 5"], rat
     return f"It is much {' and '.join(words)} than the others. {distance}" if words else distance
 
 
-def outliers(gallery: Gallery, rows: Int[np.ndarray, "n"], near: Nearest) -> dict[str, Any]:
+def outliers(gallery: Gallery, rows: Int[np.ndarray, " n"], near: Nearest) -> dict[str, Any]:
     """Returns the highest scores among `rows`, which hold no copies, and how all are spread."""
     # Those that have a copy among their nearest search again, so that no copy hides an outlier.
     distinct, found = np.isin(np.arange(len(gallery.ids)), rows), (near[0].copy(), near[1].copy())
@@ -107,7 +107,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def doubts(gallery: Gallery, labels: Int[np.ndarray, "N"]) -> list[dict[str, Any]]:
+def doubts(gallery: Gallery, labels: Int[np.ndarray, " N"]) -> list[dict[str, Any]]:
     """Returns every label that `instdisc labels` doubts, the most doubtful first."""
     if gallery.dataset is None or len(np.unique(labels[labels >= 0])) < 2:
         return []

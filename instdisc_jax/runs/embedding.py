@@ -34,7 +34,7 @@ class Features(NamedTuple):
     """This host's share of a split, which on one host is all of it and a few rows of padding."""
 
     values: Float[np.ndarray, "n F"]
-    valid: Bool[np.ndarray, "n"]  # False for padding and unreadable images.
+    valid: Bool[np.ndarray, " n"]  # False for padding and unreadable images.
 
 
 def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
@@ -51,8 +51,12 @@ def architecture(settings: Settings) -> encoder.Architecture:
     factory = code.factory("model.name", model["name"]) if names_code(model["name"]) else None
     device = hardware.current()
     kernels = device.half_kernels if model.pop("half_precision") else device.full_kernels
-    pixels = {"image_size": data.image_size, "mean": tuple(data.mean), "std": tuple(data.std)}
-    rest = {"factory": factory, "seed": settings.seed, "kernels": kernels}
+    pixels: dict[str, Any] = {
+        "image_size": data.image_size,
+        "mean": tuple(data.mean),
+        "std": tuple(data.std),
+    }
+    rest: dict[str, Any] = {"factory": factory, "seed": settings.seed, "kernels": kernels}
     return encoder.Architecture(**model, **pixels, **rest)
 
 

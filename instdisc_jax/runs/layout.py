@@ -135,8 +135,8 @@ def read_manifest(path: epath.Path) -> Manifest:
             raise _damaged(path / "run.json", f"it has no {key}")
     try:
         check_values(values := flatten(content["config"]))
-        for name, key in KEYS.items():
-            if name not in values and key.since == 1 and not key.free:
+        for name, facts in KEYS.items():
+            if name not in values and facts.since == 1 and not facts.free:
                 raise InputError(f"it has no {name}")
     except InputError as error:
         raise _damaged(path / "run.json", str(error).rstrip(".")) from error

@@ -16,7 +16,7 @@ _FRAMING = "data.eval_crop", "data.eval_fit", "data.eval_filter"
 
 
 class DataFacts(NamedTuple):
-    count: int  # Of the images to train on.
+    images: int  # To train on.
     short_side: int  # The median.
 
 
@@ -45,7 +45,7 @@ def resolve(
         values = _chosen(_inherited(values, parent), data, machine)
     settings = Settings.of(values)
     checks.check_combinations(settings, new_run=not stored)
-    checks.check_fit(settings, data.count, machine.devices, machine.memory)
+    checks.check_fit(settings, data.images, machine.devices, machine.memory)
     return settings
 
 
@@ -104,10 +104,10 @@ def _inherited(values: dict[str, Any], parent: Settings | None) -> dict[str, Any
 
 def _size_and_model(data: DataFacts, is_cpu: bool) -> tuple[int, str]:
     if is_cpu:
-        return (32 if data.short_side < 64 or data.count > 5000 else 64), "swift"
+        return (32 if data.short_side < 64 or data.images > 5000 else 64), "swift"
     if data.short_side < 96:
         return (32 if data.short_side < 64 else 64), "compact"
-    if data.count < 100_000 or data.short_side < 224:
+    if data.images < 100_000 or data.short_side < 224:
         return (96 if data.short_side < 128 else 128), "resnet18"
     return 224, "resnet50"
 
@@ -145,7 +145,7 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
 
     light = model in ("tiny", "swift", "swift_deep")  # Others would fill a CPU's memory.
     largest = 64 if v["model.frozen"] else 256 if not machine.is_cpu else 128 if light else 32
-    batch = max(min(largest, data.count // 4), 8)
+    batch = max(min(largest, data.images // 4), 8)
     choose("train.batch_size", batch + -batch % machine.devices)
 
     # The objective follows the epochs of a standard machine, so that cores and load leave it alone.
@@ -153,7 +153,7 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     scale = v["train.minutes"] / _BUDGET_MINUTES or 1
     given = v["train.epochs"]
     long = (
-        _epochs_for(standard * scale, v, data.count) if given == AUTO else given
+        _epochs_for(standard * scale, v, data.images) if given == AUTO else given
     ) >= _SOFT_EPOCHS
     long = long and v["loss.name"] == "infonce" and not v["init"]
     long = long and v["loss.bank_weight"] and v["loss.batch_weight"]
@@ -167,6 +167,6 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
 
     # XLA gains little from more than eight cores.
     budget = standard * (min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices)
-    epochs = machine.epochs_in_time if v["train.minutes"] else _epochs_for(budget, v, data.count)
+    epochs = machine.epochs_in_time if v["train.minutes"] else _epochs_for(budget, v, data.images)
     choose("train.epochs", 0 if _adapts(v) else epochs)
     return v

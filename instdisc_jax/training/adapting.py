@@ -45,7 +45,7 @@ class Fit(NamedTuple):
 class Adapted(NamedTuple):
     head: Weights  # The `Adapter`'s stats.
     rows: Float[np.ndarray, "n D"]  # This host's share of the bank.
-    valid: Bool[np.ndarray, "n"]  # False for padding and unreadable pictures.
+    valid: Bool[np.ndarray, " n"]  # False for padding and unreadable pictures.
     features: store.Gallery | None  # The pooled features of all splits, if they were stored.
 
 

@@ -19,7 +19,7 @@ SOURCE = "python:arrays"  # What a run records of data that came from Python.
 
 def is_one_image(images: Any) -> bool:
     """Returns whether this is an image, and not several. [N, H, 3] is never N narrow ones."""
-    shape = getattr(images, "shape", ())
+    shape: Any = getattr(images, "shape", ())
     pixels = len(shape) == 2 or len(shape) == 3 and shape[2] in (1, 3, 4)
     return pixels or isinstance(images, str | os.PathLike | Image.Image)
 

@@ -65,7 +65,7 @@ def listed(run: str, folder: Path) -> tuple[list[list[str]], dict[str, str]]:
 
 
 def print_actions(folder: Path, actions: dict[str, str]) -> None:
-    counts = collections.defaultdict(collections.Counter)
+    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for path in sorted(folder.iterdir()):
         number, sort, kind = path.stem.split("-")
         width, original = (

@@ -70,7 +70,7 @@ def _watermarked(image: Image.Image, rng: np.random.Generator) -> Image.Image:
             for y in range(0, height, side // 4):
                 draw.text((-y / 4, y), "stock photo    " * 9, opacity, font_size=side / 12)
             mask = mask.rotate(25)
-    ink = "white" if np.mean(image) < 170 else "black"
+    ink = "white" if np.asarray(image).mean() < 170 else "black"
     return Image.composite(Image.new("RGB", image.size, ink), image, mask)
 
 

@@ -21,7 +21,7 @@ def test_a_program_for_the_first_release_runs_unchanged(pictures, tmp_path, monk
     assert capsys.readouterr().out.endswith('["classes", "embeddings", "ids", "labels"]\n')
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_1_parametric", "format_2"])
+@pytest.mark.parametrize("name", ["format_1", "format_1_parametric", "format_2", "format_3"])
 def test_a_stored_run_opens_and_resumes(tmp_path, name):
     """These runs must never be made again: they stand for those that users have."""
     expected, workdir = np.load(HERE / name / "expected.npz"), tmp_path / "run"

@@ -78,7 +78,8 @@ def _members(source: str, ids: Sequence[str], splits: Sequence[Any] | None) -> d
     """Returns the rows of each split."""
     if splits is None:
         return {"train": list(range(len(ids)))}
-    by_spelling, members = collections.defaultdict(list), collections.defaultdict(list)
+    by_spelling: dict[Any, list[int]] = collections.defaultdict(list)
+    members: dict[str, list[int]] = collections.defaultdict(list)
     for row, spelling in enumerate(_texts(splits)):
         by_spelling[spelling.lower()].append(row)
     for spelling, rows in by_spelling.items():

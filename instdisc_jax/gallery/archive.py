@@ -66,7 +66,8 @@ class Archive:
     """An open file of embeddings."""
 
     def __init__(self, file: IO[bytes]):
-        self._file, self._arrays = file, np.lib.npyio.NpzFile(file)
+        self._file = file
+        self._arrays: Any = np.lib.npyio.NpzFile(file)
         self.key = Key(int(self._arrays["weights"]), str(self._arrays.get("recipe", "")))
 
     def names(self) -> Names:

@@ -23,7 +23,9 @@ BENCHMARKS = {
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
     "demo": ("", "one-view NCE with Muon"),
+    "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
+    "exploring": ("jobs {trained} --only search cluster", "cluster"),
     "folder": (f"{{pictures}} {shlex.join(flags())}", "share the class"),
     "host": ("", "Refusing a .png"),
     "kills": ("--kills=1", "the other exits"),
@@ -31,6 +33,9 @@ BENCHMARKS = {
     "loading": ("{pictures}", "ours, processes"),
     "losses": ("{pictures} --seconds=0", "soft targets |"),
     "precision": ("{pictures} --seeds=1 --models {trained}", "The demo in bfloat16"),
+    "pretrained": ("quality --clothes={pictures} --models resnet18", "clothes"),
+    "report": ("{trained}", "Frames while panning"),
+    "selecting": ("{trained}", "random:"),
     "step": ("swift_deep --batch=4 --steps=1 --eager", "times the fastest peer"),
 }
 

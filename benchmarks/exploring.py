@@ -2,7 +2,7 @@
 
 jobs    generates embeddings, stores them as those of synthetic:N, and runs each job on them
 recall  compares the index with an exact search, on those embeddings or on those of --file
-kill    kills the embedding of --source half way, and counts what the second start redoes
+kill    kills the embedding of --source midway, and measures the work that is lost
 """
 
 import os
@@ -85,20 +85,27 @@ def recall(points: np.ndarray) -> None:
 
 def kill(run: Path, source: str) -> None:
     command = "embed", run, source, "--whole", f"--out={run.parent / 'out.npz'}"
-    began = time.perf_counter()
-    assert not start(*command).wait()
-    whole, total = time.perf_counter() - began, len(np.load(run.parent / "out.npz")["ids"])
-    shutil.rmtree(run / "galleries")
-    child = start(*command)
-    time.sleep(whole / 2)
+    total, child = len(open_source(source).whole()), start(*command)
+
+    def parts() -> list[Path]:
+        return list(run.glob("galleries/*.parts/*.npz"))
+
+    def saved() -> int:
+        return sum(len(np.load(part)["embeddings"]) for part in parts())
+
+    while child.poll() is None and saved() < total / 3:
+        time.sleep(0.5)
+    time.sleep(sized(10, 0))  # Between two saves.
+    if child.poll() is not None:
+        print("The embedding ended before it could be killed; give more pictures.")
+        return
     child.kill()
     child.wait()
-    saved = sum(len(np.load(x)["embeddings"]) for x in run.glob("galleries/*.parts/*.npz"))
+    lost = time.time() - max(part.stat().st_mtime for part in parts())
+    print(f"Killed with {saved():,} of {total:,} pictures saved, and {lost:.0f} s of work unsaved.")
     began = time.perf_counter()
     assert not start(*command).wait()
-    second = time.perf_counter() - began
-    print(f"{total:,} pictures take {whole:.0f} s. Killed after {whole / 2:.0f} s, with {saved:,}")
-    print(f"saved, the second start takes {second:.0f} s: {second - whole / 2:.0f} s are lost.")
+    print(f"The second start takes {time.perf_counter() - began:.0f} s.")
 
 
 def main() -> None:

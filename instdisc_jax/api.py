@@ -127,7 +127,7 @@ class Gallery:
 
         The score says how unlike the gallery's other pictures each is, or those of `against`.
         """
-        normal = None if against is None else self._other(against)
+        normal = None if against is None else self._other(against).stored
         if normal is None and len(self.ids) < 2:
             raise InputError("The gallery has one picture and none to compare; give --against.")
         scores, nearest = outliers.score(self.embeddings, normal.embeddings if normal else None)

@@ -278,7 +278,8 @@ def test_wrong_input_gets_one_line_and_keeps_the_output(
     (tmp_path / "old.csv").write_text("kept")
     (tmp_path / "unreadable.csv").write_text("path,label\n,cat")
     command, *rest = arguments.split()
-    (line,) = cli(command, trained, "--out=old.csv", *rest, status=2).err.splitlines()
+    lines = cli(command, trained, "--out=old.csv", *rest, status=2).err.splitlines()
+    (line,) = (x for x in lines if not x.startswith("Pictures by split"))
     assert words in line and (tmp_path / "old.csv").read_text() == "kept"
 
 

@@ -1,6 +1,7 @@
 """Approximate nearest neighbours, by one of Faiss's inverted-file indexes."""
 
 import logging
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -20,7 +21,8 @@ class Index:
         log.info("Indexing %d embeddings, since an exact search would be slow.", len(gallery))
         rows, width = np.flatnonzero(tags >= 0), gallery.shape[1]
         count = max(min(round(2 * len(rows) ** 0.5), len(rows) // 40), 1)
-        self._index = faiss.index_factory(width, f"IVF{count},SQfp16", faiss.METRIC_INNER_PRODUCT)
+        kind = f"IVF{count},SQfp16"
+        self._index: Any = faiss.index_factory(width, kind, faiss.METRIC_INNER_PRODUCT)
         self._index.nprobe = min(_PROBED, count)
         self._index.train(_unit(gallery[np.random.default_rng(0).permutation(rows)[: 40 * count]]))
         for start in range(0, len(rows), _CHUNK):

@@ -28,11 +28,29 @@ from cloud import Cloud  # noqa: E402
 from support import Outcome, flags, write_labelled  # noqa: E402
 
 from instdisc_jax.cli import main  # noqa: E402
+from instdisc_jax.method import hardware  # noqa: E402
+from instdisc_jax.settings.keys import KEYS  # noqa: E402
+from instdisc_jax.training import recipe  # noqa: E402
 
 
 def pytest_unconfigure():
     if OWNS_CACHE:
         shutil.rmtree(os.environ["TEST_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_steps():
+    """Tracing a step takes longer than most tests' training, so equal settings share one."""
+    build, built = recipe.build_step, {}
+
+    def build_once(settings, count):
+        fixed = tuple(x for key, x in settings.flat().items() if not KEYS[key].free)
+        key = fixed, count, id(hardware.current())
+        if key not in built or settings.model.name not in ("tiny", "swift"):  # Tests patch others.
+            built[key] = build(settings, count)
+        return built[key]
+
+    recipe.build_step = build_once
 
 
 @pytest.fixture

@@ -31,12 +31,12 @@ def test_a_late_batch_does_not_wait_for_the_devices_and_only_idle_time_counts(bu
 @pytest.mark.parametrize(
     ("given", "cores", "images", "shared", "expected"),
     [
-        ((0, "auto"), 8, 10**6, 2**40, (8, 0)),
-        ((0, "auto"), 64, 10**6, 2**40, (64, 8)),
-        ((0, "auto"), 240, 10**6, 2**40, (96, 12)),  # Four devices.
-        ((0, "auto"), 64, 1000, 2**40, (64, 0)),
-        ((0, "auto"), 64, 10**6, 2**26, (64, 0)),
-        ((200, "auto"), 16, 10**6, 2**40, (200, 2)),
+        ((0, None), 8, 10**6, 2**40, (8, 0)),
+        ((0, None), 64, 10**6, 2**40, (64, 8)),
+        ((0, None), 240, 10**6, 2**40, (96, 12)),  # Four devices.
+        ((0, None), 64, 1000, 2**40, (64, 0)),
+        ((0, None), 64, 10**6, 2**26, (64, 0)),
+        ((200, None), 16, 10**6, 2**40, (200, 2)),
         ((0, 0), 64, 10**6, 2**40, (64, 0)),
         ((2, 3), 64, 10, 2**40, (3, 3)),
     ],
@@ -72,7 +72,7 @@ def test_embedding_uses_processes_that_do_not_run_the_script_again(pictures, tra
 import os, sys, numpy, instdisc_jax
 print("started", flush=True)
 run = instdisc_jax.load({str(trained)!r})
-run.config.data.processes = 2
+run.settings = run.settings.replace({{"data.processes": 2}})
 numpy.save("out.npy", run.embed(sys.argv[1:]))
 print(os.times().children_user > 0.2)
 """

@@ -97,7 +97,10 @@ def test_the_white_level_reaches_training_the_cache_and_stored_galleries(cli, tr
 def test_search_sees_the_whole_picture_and_embed_its_crop(cli, trained, tmp_path):
     wide = [np.hstack([scene(n, 48), scene(9, 48), scene(n, 48)]) for n in range(2)]
     files = [write(tmp_path / f"wide/{n}.png", x) for n, x in enumerate(wide)]
-    np.testing.assert_allclose(*instdisc_jax.load(trained).embed(files), atol=1e-6)
+    run = instdisc_jax.load(trained)
+    run.settings = run.settings.replace({"data.eval_fit": "floor"})  # As the paper's presets have.
+    np.testing.assert_allclose(*run.embed(files), atol=1e-6)
+    assert np.dot(*run.embed(files, whole=True)) < 0.999
     own, other = cli("search", trained, files[1], "--gallery=wide", "--json").json[0]["matches"]
     assert own["id"] == "1.png" and own["similarity"] > 0.9999 and other["similarity"] < 0.999
 

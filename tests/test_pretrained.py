@@ -4,6 +4,7 @@ import http.server
 import json
 import shlex
 import shutil
+import signal
 import threading
 import time
 from pathlib import Path
@@ -22,7 +23,7 @@ from instdisc_jax.gallery import store
 from instdisc_jax.models import vit
 from instdisc_jax.runs import layout
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.training import adapting
+from instdisc_jax.training import adapting, starting
 
 CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
 PIXELS = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.4] * 3}
@@ -261,8 +262,8 @@ def test_few_pictures_or_only_copies_give_a_head_that_loses_nothing(kinds, copie
     assert np.linalg.cond(adapting.fit(features).matrix) < 5
 
 
-def test_few_pictures_get_the_command_for_a_pretrained_start(cli, pictures):
-    stop = {"model.name": "auto", "train.batch_size": 7}  # Refused, just after the advice.
-    said = cli("train", pictures, *flags(stop), status=2).err
+def test_few_pictures_get_the_command_for_a_pretrained_start(cli, pictures, monkeypatch):
+    monkeypatch.setattr(starting, "first_state", lambda *_: signal.raise_signal(signal.SIGINT))
+    said = cli("train", pictures, *flags({"model.name": "auto"}), status=75).err
     assert f"instdisc train {shlex.quote(str(pictures))} --init=hf:" in said
-    assert "--init" not in cli("train", pictures, *flags({"train.batch_size": 7}), status=2).err
+    assert "--init" not in cli("train", pictures, *flags(), status=75).err

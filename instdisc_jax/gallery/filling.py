@@ -14,6 +14,7 @@ from etils import epath
 from jaxtyping import Bool, Float, Int
 
 from instdisc_jax.data import loading, paths
+from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.gallery import archive, sketches
 from instdisc_jax.gallery.archive import Assembly, Key, Names
@@ -96,9 +97,12 @@ def _need_encoder(split: Split, rows: Int[np.ndarray, " n"], embedder: Embedder)
     """Returns False if none of these pictures can be decoded. Those that cannot are named."""
     if not 0 < len(rows) <= _MOST_PROBED:
         return bool(len(rows))
-    pieces = loading.each(
-        split, rows.tolist(), (32, 1), embedder.workers, lambda photo: sketches.notes(photo)[:1]
-    )
+
+    def probe(photo: Photo) -> np.ndarray:
+        notes, photo.advice = sketches.notes(photo), ""  # Embedding will give any advice.
+        return notes[:1]
+
+    pieces = loading.each(split, rows.tolist(), (32, 1), embedder.workers, probe)
     with contextlib.closing(pieces):
         return any(piece.valid.any() for piece in pieces)
 

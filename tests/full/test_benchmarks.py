@@ -12,6 +12,7 @@ import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT, flags
 
@@ -27,6 +28,7 @@ BENCHMARKS = {
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
     "exploring": ("jobs {trained} --only search cluster", "cluster"),
     "folder": (f"{{pictures}} {shlex.join(flags())}", "share the class"),
+    "grouping": ("features.npz", "in 3 classes"),
     "host": ("", "Refusing a .png"),
     "kills": ("--kills=1", "the other exits"),
     "knn": ("", "Memory beyond the bank"),
@@ -72,6 +74,8 @@ def test_every_benchmark_is_listed():
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_a_benchmark_runs_to_its_end(run_benchmark, pictures, trained, name):
     arguments, words = BENCHMARKS[name]
+    x = np.random.default_rng(0).standard_normal((60, 8), np.float32)
+    np.savez("features.npz", features=x, labels=x[:, :3].argmax(1))
     arguments = shlex.split(arguments.format(pictures=pictures, trained=trained))
     assert words in run_benchmark(f"benchmarks.{name}", *arguments)
 

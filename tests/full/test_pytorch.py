@@ -16,8 +16,7 @@ from support import finish, scene, settings, spawn
 import instdisc_jax
 from instdisc_jax.config import updated
 from instdisc_jax.convert import torchvision as names
-from instdisc_jax.data import crops
-from instdisc_jax.method import optim
+from instdisc_jax.method import augment, optim
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.embedding import architecture
 
@@ -133,8 +132,8 @@ def test_crops_are_distributed_as_torchvisions(shape):
     torch.manual_seed(0)
     draw, image = torchvision.transforms.RandomResizedCrop.get_params, torch.empty(1, *shape)
     theirs = np.array([draw(image, (0.2, 1), (3 / 4, 4 / 3)) for _ in range(4000)]) / (shape * 2)
-    numbers = np.random.default_rng(0).random((4000, crops.DRAWS)).tolist()
-    ours = np.array([crops._box(*shape, 0.2, row) for row in numbers])
+    numbers = np.random.default_rng(0).random((4000, augment.CROP_DRAWS))
+    ours = np.array([augment.crop_box(row, 0.2, 1, shape[0] / shape[1]) for row in numbers])
     quantiles = (np.quantile(x, [0.1, 0.5, 0.9], axis=0) for x in (ours, theirs))
     np.testing.assert_allclose(*quantiles, atol=0.03)
 

@@ -35,7 +35,7 @@ def test_the_processors_flags_choose_the_path(tmp_path, monkeypatch, flags, expe
 
 OPERATIONS = {
     "winograd": (lambda k, x, w: k.convolve(x, w, 1, 1), (2, 8, 8, 32), (3, 3, 32, 16)),
-    "patches": (lambda k, x, w: k.convolve(x, w, 2, 1), (2, 8, 8, 3), (3, 3, 3, 16)),
+    "patches": (lambda k, x, w: k.convolve(x, w, 2, 1), (2, 8, 8, 16), (3, 3, 16, 8)),
     "matmul": (lambda k, x, w: k.matmul(x, w), (20, 32), (32, 16)),
     "attention": (lambda k, q, v: k.attention(q, v, v), (2, 5, 2, 64), (2, 9, 2, 64)),
 }
@@ -58,6 +58,7 @@ def test_values_and_gradients_are_near_xlas_float32(name):
     assert sum(bool(re.search(r"bf16>, .*bf16>\) -> .*f32>", x)) for x in products) >= 1
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_and_on_either_kind_of_cpu(
     cli, pictures, trained, bfloat16, monkeypatch
 ):

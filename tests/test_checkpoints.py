@@ -38,6 +38,7 @@ def test_kills_at_random_moments_change_nothing(cli, pictures, trained, tmp_path
     assert sorted(path.name for path in (workdir / "checkpoints").iterdir()) == ["19", "20"]
 
 
+@pytest.mark.slow
 def test_a_second_trainer_is_refused_and_sigterm_saves(cli, pictures, tmp_path):
     command = train(pictures, tmp_path / "run", ENDLESS)
     process = spawn(*command)

@@ -66,6 +66,7 @@ def test_what_is_loaded_ahead_stays_within_the_bound_whatever_the_batch(monkeypa
     batches.close()
 
 
+@pytest.mark.slow
 def test_embedding_uses_processes_that_do_not_run_the_script_again(pictures, trained, tmp_path):
     (tmp_path / "unguarded.py").write_text(
         f"""

@@ -31,7 +31,8 @@ from instdisc_jax.settings.resolve import DataFacts, resolve
 from instdisc_jax.training import budget, recipe
 from instdisc_jax.training.health import Health
 
-SWIFT = {"model.name": "swift_deep", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
+SWIFT = {"model.name": "swift", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
+SWIFT |= {"augment.color_strength": 0.0}
 
 
 def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, monkeypatch):

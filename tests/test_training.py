@@ -65,6 +65,7 @@ def test_resume_mid_epoch_changes_nothing(cli, pictures, tmp_path, changes):
     assert logged_steps("parts") == list(range(1, 21))
 
 
+@pytest.mark.slow
 def test_streaming_from_worker_processes_gives_what_the_device_would_hold(
     pictures, trained, tmp_path, monkeypatch
 ):

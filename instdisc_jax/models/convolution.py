@@ -32,7 +32,9 @@ def convolve(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int
     """Returns `lax.conv` with the same stride and zero padding on both axes."""
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
-    if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
+    if x.shape[3] < _FEW_CHANNELS:  # Such as pixels, where bfloat16 saves little and loses most.
+        matmul = jnp.matmul
+    elif (len(kernel), stride, padding) == (3, 1, 1):
         return _winograd(matmul, x, kernel)
     return _by_patches(matmul, x, kernel, stride, padding)
 

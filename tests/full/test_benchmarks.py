@@ -39,6 +39,7 @@ BENCHMARKS = {
     "report": ("{trained}", "Frames while panning"),
     "selecting": ("{trained}", "random:"),
     "step": ("swift_deep --batch=4 --steps=1 --eager", "times the fastest peer"),
+    "waiting": ("{pictures}/val/red/45.png --model=hf:timm/resnet18.a1_in1k", "among 20"),
 }
 
 

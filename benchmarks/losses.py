@@ -21,7 +21,7 @@ from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import recipe
 
 SMALL = {"model.name": "swift", "optim.learning_rate": 0.02}
-SMALL |= sized({}, {"model.name": "tiny", "train.batch_size": 8})
+SMALL |= sized({}, {"train.batch_size": 8, "augment.color_strength": 0.0})
 NO_CURE = {"loss.soft_weight": 0.0}
 PAPER = {"augment.views": 1, "loss.name": "nce", "loss.negatives": 4096, "loss.ramp": 0.0}
 PAPER |= {"loss.batch_weight": 0.0, "loss.bank_weight": 1.0, "optim.learning_rate": 0.005}

@@ -39,7 +39,10 @@ def ours(rows: int, shared: bool, dtype: str = "float32") -> tuple[Spread, float
         "optimizer": (),
     }
     state: Any = recipe.initial_state(config, rows) | weights
-    draws = [np.int32(rng.choice(rows, BATCH, replace=False)) for _ in range(sized(40 if shared else 5, 1))]
+    draws = [
+        np.int32(rng.choice(rows, BATCH, replace=False))
+        for _ in range(sized(40 if shared else 5, 1))
+    ]
     batches = [devices.split({"index": index, "images": np.zeros(BATCH)}) for index in draws]
     mapped: Any = devices.pmap(step, donate=(0,))
     memory = mapped.compile(state, batches[0]).memory_analysis().temp_size_in_bytes

@@ -20,7 +20,7 @@ from instdisc_jax.runs.run import Run
 
 MODELS = {"dinov2": "hf:facebook/dinov2-small", "resnet18": "hf:timm/resnet18.a1_in1k"}
 SIZES = {"clothes": (1000, 500), "steel": (600, 300), "cifar100": (700, 300)}  # Train, test.
-SIZES = {name: sized(size, (30, 20)) for name, size in SIZES.items()}
+SIZES = {name: sized(size, (32, 20)) for name, size in SIZES.items()}
 _MOST_CLASSES, _BATCH = 20, 20
 
 

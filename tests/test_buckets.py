@@ -1,5 +1,6 @@
 """Real trainers, with their data and their run in a storage emulator."""
 
+import json
 import os
 import shlex
 import shutil
@@ -96,7 +97,8 @@ assert main(["train", "synthetic:9", "--workdir=gs://no-bucket/run"]) == 2
 numpy.save({str(tmp_path / "bank.npy")!r}, instdisc_jax.load("{RUN}").bank)
 """
     (outcome,) = finish(spawn(program=program, env=env))
-    assert outcome.json["top1"] == cli("eval", copy, f"--data={pictures}", "--json").json["top1"]
+    evaluated = json.loads(outcome.out.splitlines()[0])  # The export's program follows.
+    assert evaluated["top1"] == cli("eval", copy, f"--data={pictures}", "--json").json["top1"]
     assert "its bucket does not exist" in outcome.err
     np.testing.assert_array_equal(np.load(tmp_path / "bank.npy"), last.bank)
     out = bucket.download("out", tmp_path / "out")

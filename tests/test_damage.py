@@ -13,7 +13,7 @@ from support import flags, logged_steps, scene, spawn, write
 import instdisc_jax
 from instdisc_jax.cli import main
 from instdisc_jax.duplicates import groups as duplicates
-from instdisc_jax.report import build as report
+from instdisc_jax.report import evidence
 from instdisc_jax.runs import metrics
 
 
@@ -25,7 +25,10 @@ def train(pictures, changes=None):
 def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
     cli, pictures, trained, capsys, monkeypatch
 ):
-    monkeypatch.setattr(report, "_judged", lambda *_: ({}, []))  # They read no file of the run.
+    nothing = evidence.Evidence(0, 0, 0, None, {}, 0, {}, 0)
+    monkeypatch.setattr(
+        evidence, "gather", lambda *_: (nothing, {})
+    )  # It reads no file of the run.
     monkeypatch.setattr(duplicates, "groups", lambda *_: [])
     whole = Path(shutil.copytree(trained, "run"))
     shutil.rmtree(whole / "evaluations", ignore_errors=True)

@@ -26,9 +26,7 @@ def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
     cli, pictures, trained, capsys, monkeypatch
 ):
     nothing = evidence.Evidence(0, 0, 0, None, {}, 0, {}, 0)
-    monkeypatch.setattr(
-        evidence, "gather", lambda *_: (nothing, {})
-    )  # It reads no file of the run.
+    monkeypatch.setattr(evidence, "gather", lambda *_: (nothing, {}))  # It reads no file.
     monkeypatch.setattr(duplicates, "groups", lambda *_: [])
     whole = Path(shutil.copytree(trained, "run"))
     shutil.rmtree(whole / "evaluations", ignore_errors=True)

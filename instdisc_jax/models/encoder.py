@@ -126,9 +126,12 @@ def _as_stored(flat: dict[tuple[Any, ...], Any]) -> Weights:
     return unflatten_dict({tuple(map(str, path)): x for path, x in flat.items()})
 
 
-def build(a: Architecture, *, training: bool) -> Encoder:
-    """Returns the encoder, with its untrained weights. In training, BatchNorm uses the batch."""
-    rng, kernels = np.random.default_rng(a.seed), a.kernels[0 if training else 1]
+def build(a: Architecture, *, training: bool, draw: bool = True) -> Encoder:
+    """Returns the encoder, with its untrained weights. In training, BatchNorm uses the batch.
+
+    Without `draw`, which saves time, those weights have only the right shapes.
+    """
+    rng, kernels = np.random.default_rng(a.seed) if draw else None, a.kernels[0 if training else 1]
     network = _Network(a, Layers(rng, a.init == "he", kernels, a.batch_norm_axis))
     (network.train if training else network.eval)()
     if a.frozen:

@@ -72,21 +72,28 @@ class Linear(nnx.Module):
 class Layers:
     """Makes layers. NumPy draws the first weights, which spares compiling an initialiser each."""
 
-    rng: np.random.Generator
+    rng: np.random.Generator | None  # With None, weights are zeros.
     he_init: bool
     kernels: str  # A key of `KERNELS`.
     batch_norm_axis: axis.Name
 
     def _uniform(self, inputs: int, *shape: int) -> np.ndarray:
         """Draws as PyTorch's default initialiser does."""
+        if not self.rng:
+            return np.zeros(shape, np.float32)
         return (2 * self.rng.random(shape, np.float32) - 1) * inputs**-0.5
+
+    def normal(self, deviation: float, *shape: int) -> np.ndarray:
+        if not self.rng:
+            return np.zeros(shape, np.float32)
+        return self.rng.standard_normal(shape, np.float32) * deviation
 
     def conv(
         self, inputs: int, outputs: int, size: int, stride: int = 1, padding: int | None = None
     ) -> Conv:
         shape = size, size, inputs, outputs
         if self.he_init:
-            kernel = self.rng.standard_normal(shape, "f4") * math.sqrt(2 / (size**2 * outputs))
+            kernel = self.normal(math.sqrt(2 / (size**2 * outputs)), *shape)
         else:
             kernel = self._uniform(inputs * size**2, *shape)
         # "SAME" would differ from PyTorch's padding at stride 2.

@@ -20,11 +20,9 @@ Tokens = Float[Array, "b T F"]
 
 
 def _linear(layers: Layers, inputs: int, outputs: int) -> Linear:
-    return Linear(_normal(layers, inputs, outputs), np.zeros(outputs, np.float32), layers.kernels)
-
-
-def _normal(layers: Layers, *shape: int) -> np.ndarray:
-    return 0.02 * layers.rng.standard_normal(shape, np.float32).clip(-2, 2)
+    return Linear(
+        layers.normal(0.02, inputs, outputs), np.zeros(outputs, np.float32), layers.kernels
+    )
 
 
 class LayerNorm(nnx.Module):
@@ -71,7 +69,7 @@ class VisionTransformer(nnx.Module):
             )
         self.embed = _linear(layers, 3 * patch**2, self.width)
         # The first is the class token, which has no patch to add.
-        self.positions = nnx.Param(_normal(layers, 1 + self.side**2, self.width))
+        self.positions = nnx.Param(layers.normal(0.02, 1 + self.side**2, self.width))
         self.blocks = nnx.List([Block(layers, self.width, epsilon) for _ in range(depth)])
         self.norm = LayerNorm(self.width, epsilon)
 

@@ -69,7 +69,7 @@ def untrained(settings: Settings) -> tuple[encoder.Weights, encoder.Weights]:
 def _forward(
     a: encoder.Architecture, layer: str, mirror: bool
 ) -> Callable[..., Float[Array, "P b F"]]:
-    apply = encoder.build(a, training=False).apply
+    apply = encoder.build(a, training=False, draw=False).apply
 
     streams = hardware.current().vit_streams if a.name in VITS else 1
 
@@ -113,6 +113,8 @@ class Embedder:
     def batch_size(self, count: int) -> int:
         """Returns this host's batch for `count` images. There are only three to compile."""
         fitting = hardware.current().embedded_pixels // self.architecture.image_size**2
+        if self.architecture.name in VITS:  # Then the allocator reuses its working memory.
+            fitting //= 2
         most = max(min(self.most // jax.process_count(), fitting), 1)
         size = max(n for n in (1, math.isqrt(most), most) if n <= max(count, 1))
         return size + -size % jax.local_device_count()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -94,7 +95,9 @@ def run() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not text.
     sys.unraisablehook = runtime.hide_closed_loop_errors
+    gc.set_threshold(20_000)  # Importing JAX makes many objects, and next to no garbage.
     status = main(sys.argv[1:])
+    gc.freeze()  # Else Python would sweep them all as it exits.
     if status in (1, 2) and runtime.is_distributed():
         # An orderly exit would wait for the other hosts, which are waiting for us.
         logging.shutdown()

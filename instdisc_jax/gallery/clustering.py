@@ -3,12 +3,14 @@
 The averaging draws a long or curved group together, which plain k-means would cut in two.
 """
 
+from __future__ import annotations
+
 import warnings
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # It loads `scipy.sparse` on first use, which spares other commands the wait.
 from jaxtyping import Float, Int
-from scipy import sparse
 
 from instdisc_jax.evaluate.neighbors import nearest, others, unit
 
@@ -27,18 +29,18 @@ class Clusters(NamedTuple):
 
 def _links(
     rows: Int[np.ndarray, " m"], columns: Int[np.ndarray, " m"], shape: tuple[int, int]
-) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
+) -> scipy.sparse.csr_array:
+    return scipy.sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
-def _graph(points: Float[np.ndarray, "n D"], k: int) -> sparse.csr_array:
+def _graph(points: Float[np.ndarray, "n D"], k: int) -> scipy.sparse.csr_array:
     """Returns the links between each point and its k nearest, in both directions."""
     rows = np.arange(len(points))
     links = _links(rows.repeat(k), others(points, rows, k)[1].ravel(), (len(rows), len(rows)))
     return links + links.T
 
 
-def _smoothed(points: Float[np.ndarray, "n D"], graph: sparse.csr_array) -> np.ndarray:
+def _smoothed(points: Float[np.ndarray, "n D"], graph: scipy.sparse.csr_array) -> np.ndarray:
     centred = points - points.mean(0)
     x = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -_COMPONENTS:]
     for _ in range(_ROUNDS):
@@ -72,7 +74,7 @@ def _silhouette(points: Float[np.ndarray, "n D"], assigned: Int[np.ndarray, " n"
     return float(np.where(sizes[assigned] > 1, scores, 0).mean())
 
 
-def _shares(graph: sparse.csr_array, assigned: Int[np.ndarray, " n"]) -> tuple[float, float]:
+def _shares(graph: scipy.sparse.csr_array, assigned: Int[np.ndarray, " n"]) -> tuple[float, float]:
     """Returns the share of links within clusters, and that by chance. Modularity is the gap."""
     links, total = graph.tocoo(), graph.sum()
     within = links.data[assigned[links.row] == assigned[links.col]].sum() / total
@@ -82,7 +84,7 @@ def _shares(graph: sparse.csr_array, assigned: Int[np.ndarray, " n"]) -> tuple[f
 def _best_count(
     points: Float[np.ndarray, "n D"],
     x: Float[np.ndarray, "n F"],
-    graph: sparse.csr_array,
+    graph: scipy.sparse.csr_array,
     seed: int,
 ) -> int:
     """Returns the count at which the clusters of `x` are compact and cut few of the graph's links.

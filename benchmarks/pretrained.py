@@ -18,6 +18,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from benchmarks import features, further
 from benchmarks.measuring import instdisc, parser, seconds, sized
+from instdisc_jax import devices
 from instdisc_jax.evaluate import knn, neighbors, whitening
 from instdisc_jax.evaluate.labelled import Examples
 from instdisc_jax.gallery import clustering, outliers
@@ -29,8 +30,8 @@ Set = dict[str, np.ndarray]  # As `features.pooled` gives.
 
 
 def _whitened(fitted: np.ndarray, x: np.ndarray) -> np.ndarray:
-    train, test = (Examples(y, np.zeros(len(y), int)) for y in (fitted, x))
-    return whitening.whitened(train, test)[1].values
+    train, test = (Examples(devices.take_share(y), np.zeros(len(y), int)) for y in (fitted, x))
+    return whitening.whitened(train, test)[1].values[: len(x)]
 
 
 # Each takes the features to fit to, and those to embed.

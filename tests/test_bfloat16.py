@@ -34,8 +34,8 @@ def test_the_processors_flags_choose_the_path(tmp_path, monkeypatch, flags, expe
 
 
 OPERATIONS = {
-    "winograd": (lambda k, x, w: k.convolve(x, w, 1, 1), (2, 8, 8, 32), (3, 3, 32, 16)),
-    "patches": (lambda k, x, w: k.convolve(x, w, 2, 1), (2, 8, 8, 16), (3, 3, 16, 8)),
+    "winograd": (lambda k, x, w: k.convolve(x, w, 1, 1), (2, 8, 8, 72), (3, 3, 72, 80)),
+    "patches": (lambda k, x, w: k.convolve(x, w, 2, 1), (2, 8, 8, 72), (3, 3, 72, 80)),
     "matmul": (lambda k, x, w: k.matmul(x, w), (20, 32), (32, 16)),
     "attention": (lambda k, q, v: k.attention(q, v, v), (2, 5, 2, 64), (2, 9, 2, 64)),
 }
@@ -56,6 +56,14 @@ def test_values_and_gradients_are_near_xlas_float32(name):
             assert least <= np.linalg.norm(found - exact) / np.linalg.norm(exact) < most
     products = re.findall(r"dot_general.*", run.lower("cpu_bfloat16", *inputs).as_text())
     assert sum(bool(re.search(r"bf16>, .*bf16>\) -> .*f32>", x)) for x in products) >= 1
+
+
+def test_a_narrow_convolution_stays_in_float32():
+    x, kernel = np.zeros((1, 4, 4, 64), "f4"), np.zeros((1, 1, 64, 256), "f4")
+    program = jax.make_jaxpr(lambda *given: KERNELS["cpu_bfloat16"].convolve(*given, 1, 0))
+    assert "bf16" not in str(program(x, kernel)) and "bf16" in str(
+        program(np.zeros((1, 4, 4, 65), "f4"), np.zeros((1, 1, 65, 256), "f4"))
+    )
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ Matrix = Float[np.ndarray, "rows columns"]
 
 _CHUNK_BYTES = 2**20  # Of patches at a time, so that they stay in the cache.
 _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
+_NARROW = 64  # Channels. Such early layers stay in float32: they cause most of bfloat16's error.
 # Where Winograd evaluates its polynomials, by the side of a tile. Reciprocal pairs near 1 keep the
 # rounding error a few times smaller than the usual 0, ±1, ±2.
 _POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 1 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
@@ -32,9 +33,9 @@ def convolve(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int
     """Returns `lax.conv` with the same stride and zero padding on both axes."""
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
-    if x.shape[3] < _FEW_CHANNELS:  # Such as pixels, where bfloat16 saves little and loses most.
+    if min(kernel.shape[2:]) <= _NARROW:
         matmul = jnp.matmul
-    elif (len(kernel), stride, padding) == (3, 1, 1):
+    if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
         return _winograd(matmul, x, kernel)
     return _by_patches(matmul, x, kernel, stride, padding)
 

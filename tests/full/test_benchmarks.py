@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support import ROOT, flags
 
 from instdisc_jax.cli import main
@@ -64,7 +65,8 @@ def run_benchmark(monkeypatch, capsys, tmp_path):
         importlib.import_module(module).main()
         return capsys.readouterr().out
 
-    return run
+    yield run
+    torch.set_float32_matmul_precision("highest")  # The tuned peer lowers it.
 
 
 def test_every_benchmark_is_listed():

@@ -21,7 +21,8 @@ from benchmarks.measuring import (
 )
 from instdisc_jax.evaluate import cached, labelled, results
 
-C, COUNT = 1.0, sized(60_000, 100)
+C = 1.0
+COUNT, STRIDE, WIDTH = sized((60_000, 1, 256), (100, 50, 16))
 PEERS = {"svm": LinearSVC(C=C), "linear": LogisticRegression(C=C, max_iter=1000)}
 
 
@@ -29,7 +30,7 @@ def against_scikit_learn(kind: str) -> None:
     arrays = cut_demo.read(FASHION_MNIST)
     train, test = (
         labelled.Examples(
-            arrays[f"{name}_images"][:COUNT].reshape(-1, 784).astype(np.float32),
+            arrays[f"{name}_images"][:COUNT].reshape(-1, 784)[:, ::STRIDE].astype(np.float32),
             arrays[f"{name}_labels"][:COUNT].astype(np.int32),
         )
         for name in ("train", "test")
@@ -46,7 +47,7 @@ def against_scikit_learn(kind: str) -> None:
     )
 
 
-def at_scale(kind: str, count: int, width: int = 256, classes: int = 10) -> None:
+def at_scale(kind: str, count: int, width: int = WIDTH, classes: int = 10) -> None:
     """The whole protocol, sweep included, on overlapping clusters."""
     rng = np.random.default_rng(0)
     centres, labels = rng.normal(0, 0.15, (classes, width)), rng.integers(0, classes, count, "i4")

@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from benchmarks import validation
-from benchmarks.measuring import flags, instdisc, parser, settings_of, sized
+from benchmarks.measuring import SHORT_DEMO, flags, instdisc, parser, settings_of, sized
 from instdisc_jax import load
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import baselines, labelled
@@ -19,7 +19,6 @@ from instdisc_jax.settings.keys import Settings
 ONE_VIEW: dict[str, object] = {"augment.views": 1, "loss.name": "nce", "model.head": "linear"}
 ONE_VIEW |= {"loss.batch_weight": 0.0, "loss.bank_weight": 1.0, "optim.learning_rate": 0.003}
 RIVALS = {"SGD": ONE_VIEW | {"optim.name": "sgd", "optim.weight_decay": 5e-4}, "Muon": ONE_VIEW}
-SHORT: dict[str, object] = sized({}, {"train.epochs": 1})
 
 
 def main() -> None:
@@ -32,7 +31,7 @@ def main() -> None:
         top1 = validation.accuracies(embedder, train, test, (k,))[k]
         return f"{top1:.2f}% at k = {k} ({by_k[k]:.2f}% on validation images)"
 
-    demo = settings_of("demo", SHORT, 5000, 28)
+    demo = settings_of("demo", SHORT_DEMO, 5000, 28)
     pixels = [baselines.pixels(split, 28) for split in (train, held_out, test)]
     by_k = baselines.accuracies(pixels[0], pixels[1], baselines.KS, demo.eval.temperature)
     k = max(by_k, key=by_k.__getitem__)
@@ -43,7 +42,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as run:
             start = time.perf_counter()
             print(
-                instdisc("train", "demo", f"--workdir={run}", *flags(SHORT | {"seed": seed})),
+                instdisc("train", "demo", f"--workdir={run}", *flags(SHORT_DEMO | {"seed": seed})),
                 end="",
             )
             took = time.perf_counter() - start

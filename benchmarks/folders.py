@@ -10,7 +10,7 @@ from benchmarks.measuring import FASHION_MNIST
 from instdisc_jax.data.sources import from_arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
 
-HELP = "a labelled folder of JPEGs, or fashion for Fashion-MNIST"
+HELP = "a labelled folder of pictures, or fashion for Fashion-MNIST"
 
 
 def opened(source: str) -> Dataset:
@@ -30,7 +30,7 @@ def write(split: Split, folder: Path, labelled: bool = False) -> Path:
         path = folder / (str(split.label(row)) * labelled) / f"{row:06}"
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(stored := split.read(row), bytes):
-            path.with_suffix(".jpg").write_bytes(stored)
+            path.with_suffix(Path(split.ids[row]).suffix).write_bytes(stored)
         else:
             Image.fromarray(stored.squeeze()).save(path.with_suffix(".png"))
     return folder

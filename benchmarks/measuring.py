@@ -35,6 +35,12 @@ def sized(full: T, tiny: T) -> T:
     return tiny if os.environ.get("REHEARSE") else full
 
 
+# Shrinks the demo's config in a rehearsal.
+SHORT_DEMO: dict[str, Any] = sized(
+    {}, {"train.epochs": 1, "data.fraction": 0.08, "eval.baselines": False, "eval.every_epochs": 0}
+)
+
+
 def processor() -> str:
     """Returns the processor's name, with its family and model, which cloud machines' names omit."""
     text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
@@ -73,6 +79,10 @@ class Spread(NamedTuple):
 
     def __format__(self, style: str) -> str:
         return f"{self.median:{style}} ({self.low:{style}}–{self.high:{style}})"
+
+
+def mean_and_deviation(values: Sequence[float]) -> str:
+    return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

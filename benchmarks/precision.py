@@ -10,7 +10,7 @@ import tempfile
 import numpy as np
 
 import instdisc_jax
-from benchmarks.measuring import flags, instdisc, parser, sized
+from benchmarks.measuring import SHORT_DEMO, flags, instdisc, parser, sized
 from instdisc_jax.data.sources import open_source
 
 PRECISIONS = {"float32": "0", "bfloat16": "1"}
@@ -30,9 +30,7 @@ def least_cosine(model: str, photos: list[str]) -> float:
 def demo_accuracy(seed: int) -> float:
     changes = {"seed": seed, "eval.baselines": False, "eval.every_epochs": 0}
     with tempfile.TemporaryDirectory() as run:
-        instdisc(
-            "train", "demo", f"--workdir={run}", *flags(changes | sized({}, {"train.epochs": 1}))
-        )
+        instdisc("train", "demo", f"--workdir={run}", *flags(changes | SHORT_DEMO))
         return json.loads(instdisc("eval", run, "--json"))["top1"]
 
 

@@ -19,12 +19,15 @@ from benchmarks.measuring import (
 
 # JAX and PyTorch are imported where they are used, so that a process's memory holds only one.
 
+# The views and the loss of `swift_torch`.
+AS_PEER = {"augment.views": 2, "augment.size": 24, "augment.max_area": 1.0}
+AS_PEER |= {"loss.soft_weight": 1.0, "loss.soft_temperature": 0.04}
 # The preset and changes to it, the rows, the batch, and the multiply-adds of a forward pass.
 WORKLOADS: dict[str, tuple[str, dict[str, Any], int, int, float]] = {
     "imagenet": ("imagenet", {"data.stored_size": 0}, 1_281_167, 256, 4.09e9),
     "cifar": ("cifar10", {"data.stored_size": 32}, 50_000, 128, 0.556e9),
     "compact": ("cifar10", {"data.stored_size": 32, "model.name": "compact"}, 50_000, 128, 0.172e9),
-    "swift_deep": ("cifar10_cpu", {}, 50_000, 256, 2 * 0.0165e9),
+    "swift_deep": ("cifar10_cpu", AS_PEER, 50_000, 256, 2 * 0.0165e9),
     "vit": ("imagenet", {"data.stored_size": 0, "model.name": "vit_small"}, 1_281_167, 256, 4.6e9),
 }
 SHARED = {"loss.shared_negatives": True}  # As the tuned peer has.

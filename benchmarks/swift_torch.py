@@ -1,4 +1,4 @@
-"""The `cifar10_cpu` recipe in PyTorch: swift_deep, an MLP head, two views, three terms and Muon.
+"""A recipe of ours in PyTorch: swift_deep, an MLP head, two views, three terms and Muon.
 
 As with the tuned peer, the views are already on the device and are not augmented.
 """

@@ -1,83 +1,51 @@
-"""Remedies that the ablation tries and the package does not offer. Each wraps the real step."""
-
-from collections.abc import Callable
-from typing import Any
-from unittest import mock
+"""Losses and an order of images that the benchmarks try, and the package does not offer."""
 
 import jax
-import optax
-from jaxtyping import Array
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
 
-from instdisc_jax import devices
-from instdisc_jax.method import Bank, losses
-from instdisc_jax.method.losses import additions
-from instdisc_jax.method.step import Batch, State, images_of
-from instdisc_jax.models import encoder
-from instdisc_jax.runs.embedding import architecture
-from instdisc_jax.settings.keys import Settings
-from instdisc_jax.training import recipe
+from instdisc_jax.method import Bank, Loss, losses
+from instdisc_jax.method.arithmetic import NEVER, normalize
 
-Step = Callable[[State, Batch], tuple[State, dict[str, Array]]]
+_CLUSTERS, _ITERATIONS = 32, 3
+_WINDOW, _VISITS = 1024, 3
 
 
-def plain(config: Settings, count: int) -> Step:
-    return recipe.build_step(config, count)
+def decoupled(temperature: float) -> Loss:
+    """Returns in-batch contrast of two views, with the positive out of the denominator (DCL)."""
+
+    def each(key: Array, features: Array, index: Array, bank: Bank) -> Float[Array, "2 b"]:
+        scores = jnp.einsum("vbd,vcd->vbc", features / temperature, features[::-1])
+        own = jnp.eye(len(index), dtype=bool)
+        return jax.nn.logsumexp(jnp.where(own, NEVER, scores), -1) - (own * scores).sum(-1)
+
+    return losses.stateless(each)
 
 
-def _writer(config: Settings) -> Callable[..., Bank]:
-    """Overwrites a batch's rows with what some weights make of new views of it."""
-    augment = recipe.augmentations(config)[0]
-    apply = encoder.build(architecture(config), training=True).apply
+def clusters(temperature: float, negatives: int) -> Loss:
+    """Returns the cross-entropy of the own row's cluster, among k-means of drawn rows (as CLD)."""
 
-    def write(state: State, params: encoder.Weights, batch: Batch) -> Bank:
-        key = jax.random.fold_in(jax.random.key(~state["seed"]), state["step"])
-        views = augment(key, images_of(batch), devices.AXIS)
-        outputs, _ = apply(params, state["stats"], views.reshape(-1, *views.shape[2:]))
-        features = outputs["embedding"].reshape(*views.shape[:2], -1)
-        return state["bank"].update(batch["index"], features, momentum=0)
+    def each(key: Array, features: Array, index: Array, bank: Bank) -> Float[Array, "V b"]:
+        rows = bank.sample(key, negatives)
+        centres = rows[:: max(negatives // _CLUSTERS, 1)]
 
-    return devices.pmap(write)
+        def assigned(x: Float[Array, "n D"]) -> Float[Array, "n K"]:
+            return jax.nn.one_hot((x @ centres.T).argmax(-1), len(centres))
 
+        for _ in range(_ITERATIONS):
+            centres = normalize(assigned(rows).T @ rows)
+        target = assigned(bank.read(index) + features.mean(0))
+        return -(target * jax.nn.log_softmax(features @ centres.T / temperature)).sum(-1)
 
-def momentum_encoder(config: Settings, count: int) -> Step:
-    """A running mean of the weights, over about an epoch, writes the rows."""
-    step, write, average = plain(config, count), _writer(config), None
-    follow = devices.pmap(lambda new, old: optax.incremental_update(new, old, 0.05))
-
-    def wrapped(state: State, batch: Batch) -> tuple[State, dict[str, Array]]:
-        nonlocal average
-        state, metrics = step(state, batch)
-        average = follow(state["params"], average or state["params"])
-        state["bank"] = write(state, average, batch)
-        return state, metrics
-
-    return wrapped
+    return losses.stateless(each)
 
 
-def refresh(config: Settings, count: int) -> Step:
-    """Each step also rewrites as many rows outside its batch."""
-    step, write = plain(config, count), _writer(config)
-    others = devices.pmap(lambda index: (index + count // 2) % count)
-
-    def wrapped(state: State, batch: Batch) -> tuple[State, dict[str, Array]]:
-        state, metrics = step(state, batch)
-        state["bank"] = write(state, state["params"], {**batch, "index": others(batch["index"])})
-        return state, metrics
-
-    return wrapped
-
-
-def attract(config: Settings, count: int) -> Step:
-    """Half the pull goes to the image's own row, and half to its relatives' rows."""
-    c = config.loss
-
-    def pull(key: Any, features: Array, index: Array, bank: Bank) -> Array:
-        related = additions._relatives(key, index, bank, c.negatives, c.relatives)[0]
-        centres = related @ bank.sample(key, c.negatives) / related.sum(1, keepdims=True)
-        return (features * (centres - bank.read(index))).sum(-1) / c.temperature
-
-    loss = losses.weighted_sum(
-        (1, recipe.loss(config)), (-c.bank_weight / 2, losses.stateless(pull))
-    )
-    with mock.patch.object(recipe, "loss", lambda *_: loss):
-        return plain(config, count)
+def visits(count: int, batch: int, steps: int, seed: int, window: bool) -> Int[np.ndarray, "T B"]:
+    """Returns each step's images: whole epochs, or a sliding `window` over them (as PIC)."""
+    rng, order = np.random.default_rng(seed), []
+    ring, size = rng.permutation(count), min(_WINDOW, count) if window else count
+    while len(order) < steps:
+        order += list(rng.permutation(ring[:size])[: size - size % batch].reshape(-1, batch))
+        ring = np.roll(ring, -size // _VISITS)
+    return np.int32(order[:steps])

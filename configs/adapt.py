@@ -11,7 +11,7 @@ from instdisc_jax.config import AUTO, preset
 def get_config() -> ConfigDict:
     config = preset("auto")
     config.data.eval_crop = config.data.eval_fit = config.data.eval_filter = AUTO
-    config.model.dim = config.augment.views = AUTO
+    config.model.dim = AUTO
     config.model.head = "adapter"
     config.model.frozen = True
     # The rest counts only if train.epochs is given: the head then learns against the bank.

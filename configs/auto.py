@@ -12,10 +12,10 @@ def get_config() -> ConfigDict:
     config = defaults()
     config.data.image_size = config.model.name = config.model.stem = AUTO
     config.train.batch_size = config.train.epochs = AUTO
-    config.augment.size = config.loss.soft_weight = config.loss.ramp = AUTO
+    config.augment.views = config.augment.size = AUTO
+    config.augment.min_area = config.augment.max_area = AUTO
+    config.model.readout = config.loss.soft_weight = config.loss.ramp = AUTO
     config.data.eval_crop, config.data.eval_fit = 1.0, AUTO
-    config.augment.views = 2
-    config.augment.min_area = 0.3
     config.augment.hue_ratio = 0.25
     config.augment.color_probability = 0.8
     config.augment.grey_first = False

@@ -11,8 +11,8 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config, paper = preset("auto"), preset("cifar10")
     config.data = paper.data
-    config.augment.size = 0
-    config.augment.min_area = 0.2
+    config.augment.views, config.augment.size = 2, 0
+    config.augment.min_area, config.augment.max_area = 0.2, 1.0
     config.model.name = "resnet18"
     config.model.stem = "small"
     config.loss.temperature = 0.2

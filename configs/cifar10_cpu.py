@@ -12,17 +12,15 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config = preset("auto")
     config.data = preset("cifar10").data
-    config.augment.size = 24
-    config.augment.min_area = 0.2
+    config.augment.views, config.augment.size = 4, 16
+    config.augment.min_area, config.augment.max_area = 0.2, 0.6
     config.augment.gamma = 0.0
     config.model.name = "swift_deep"
-    config.loss.soft_weight = 1.0
-    config.loss.soft_temperature = 0.04
-    config.loss.ramp = 1.0
-    config.optim.learning_rate = 0.01
+    config.loss.soft_weight, config.loss.ramp = 0.0, 1.0
+    config.optim.learning_rate = 0.015
     config.optim.weight_decay = 0.1
-    config.train.batch_size = 256
-    config.train.epochs = 36
+    config.train.batch_size = 128
+    config.train.epochs = 30
     config.eval.k = 200
     config.eval.temperature = 0.07
     config.eval.every_epochs = 20

@@ -17,8 +17,9 @@ def get_config() -> ConfigDict:
     config.augment.solarize_probability = 0.2
     config.model.name = "tiny"
     config.loss.temperature = 0.12
-    config.train.batch_size = 200
-    config.train.epochs = 10
+    config.optim.learning_rate = 0.02
+    config.train.batch_size = 100
+    config.train.epochs = 15
     config.eval.k = 10
     config.eval.every_epochs = 5
     config.eval.baselines = True

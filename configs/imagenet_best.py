@@ -11,8 +11,8 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config, paper = preset("auto"), preset("imagenet")
     config.data, config.eval = paper.data, paper.eval
-    config.augment.size = 0
-    config.augment.min_area = 0.2
+    config.augment.views, config.augment.size = 2, 0
+    config.augment.min_area, config.augment.max_area = 0.2, 1.0
     config.augment.blur_probability = 0.5
     config.augment.solarize_probability = 0.1
     config.model.name = "resnet50"

@@ -100,7 +100,7 @@ def test_shrinking_a_large_photo_does_not_alias():
     stripes = np.tile(np.uint8([0, 255, 0]), (900, 300))[..., None]
     draws = np.random.default_rng(0).random((5, augment.CROP_DRAWS))
     for crop in [
-        *crops.random_crops(Photo(stripes), 20, 0.2, draws),
+        *crops.random_crops(Photo(stripes), 20, (0.2, 1), draws),
         crops.centre(Photo(stripes), 20),
     ]:
         assert np.abs(crop - 85.0).max() < 12

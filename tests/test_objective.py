@@ -139,11 +139,13 @@ def test_soft_targets_match_their_formula_and_pass_no_gradient_to_the_targets(vi
     np.testing.assert_allclose(result["gradient"], gradient, atol=2e-5)
 
 
-def test_a_ramp_rises_by_steps_and_then_stays():
-    ones = losses.stateless(lambda key, features, index, _: np.ones(B))
-    loss, rows, values = losses.ramped(ones, 4), bank.Bank(BANK, N), []
+def test_a_ramp_raises_the_gradient_by_steps_and_leaves_the_value_alone():
+    linear = losses.stateless(lambda key, features, index, _: features)
+    loss, rows, slopes = losses.ramped(linear, 4), bank.Bank(BANK, N), []
     state = loss.init(None, rows)
     for _ in range(6):
-        value, state = loss.apply(state, None, FEATURES, INDEX, rows)
-        values.append(float(value))
-    assert values == [0, 0.25, 0.5, 0.75, 1, 1]
+        apply = jax.value_and_grad(loss.apply, 2, has_aux=True)
+        (value, state), gradient = apply(state, None, np.full(B, 3.0), INDEX, rows)
+        slopes.append(float(gradient.sum()))
+        assert value == 3
+    assert slopes == [0, 0.25, 0.5, 0.75, 1, 1]

@@ -211,7 +211,8 @@ def test_one_pass_gives_the_head_the_bank_and_the_gallery(cli, model, pictures, 
     half = instdisc_jax.load("half")
     assert not np.allclose(half.embed([scene_file]), run.embed([scene_file]), atol=0.01)
     assert "nothing to adapt" in cli("train", pictures, "--config=adapt", status=2).err
-    assert "above 0, unless" in cli("train", pictures, *flags({"train.epochs": 0}), status=2).err
+    untrained = "--init=run", "--config=auto", "--config.train.epochs=0"
+    assert "above 0 with --init" in cli("train", pictures, *untrained, status=2).err
 
 
 def test_an_adapted_run_of_format_2_resumes_its_steps_offline(cli, hub, pictures):

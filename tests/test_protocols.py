@@ -162,8 +162,9 @@ def test_the_papers_models_have_their_sizes_and_five_stages(name, parameters):
 def test_a_table_fills_the_rows_asked_for_and_keeps_them(cli, pictures):
     command = "table", "cifar10", pictures, "--demo", *flags({"train.epochs": 1})
     first = cli(*command, "--rows=1").out.splitlines()
-    assert first[2].startswith("| Parametric softmax |") and "not run" not in first[2]
-    assert first[7] == "| NCE, m = 4096 | not run | 70.2 | not run | 80.4 |"
-    second = cli(*command, "--rows=1,3")
-    assert second.out.splitlines()[2] == first[2] and second.out.count("not run") == 8
+    assert first[3].startswith("| Parametric softmax |") and "not run" not in first[3]
+    assert first[8] == "| NCE, m = 4096 | not run | 70.2 | not run | 80.4 |"
+    second = cli(*command, "--rows=0,1,3")
+    assert second.out.splitlines()[3] == first[3] and second.out.count("not run") == 8
+    assert second.out.splitlines()[2].startswith("| Untrained |")
     assert second.err.count("Training tiny") == 1

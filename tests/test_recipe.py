@@ -29,7 +29,6 @@ from instdisc_jax.evaluate import labelled, whitening
 from instdisc_jax.runs import metrics
 from instdisc_jax.settings.resolve import DataFacts, resolve
 from instdisc_jax.training import budget, recipe
-from instdisc_jax.training.health import Health
 
 SWIFT = {"model.name": "swift", "augment.size": 12, "loss.soft_weight": 1.0, "loss.ramp": 1.0}
 SWIFT |= {"augment.color_strength": 0.0}
@@ -38,12 +37,12 @@ SWIFT |= {"augment.color_strength": 0.0}
 def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, monkeypatch):
     command = [pictures, *(x for x in flags(SWIFT) if "train.epochs" not in x), "--minutes=1"]
     monkeypatch.setattr(budget, "clock", itertools.count(1).__next__)  # A step takes a second.
-    assert "train.epochs=9" in cli(*command, "--workdir=whole").err
+    assert "train.epochs=9.8," in cli(*command, "--workdir=whole").err
     cli(*command, "--workdir=parts", "--config.train.stop_after_steps=7")
     monkeypatch.setattr(budget, "clock", itertools.count(1, 100).__next__)
     assert "Resuming at step 7" in cli(*command, "--workdir=parts").err
     assert_same(stored("parts"), stored("whole"))
-    assert stored("parts")["loss"]["ramp_steps"] == 45
+    assert stored("parts")["loss"]["ramp_steps"] == 49
 
     log = cli(*command, "--workdir=late", "--config.train.stop_after_steps=1").err
     assert "Even one epoch" in log and instdisc_jax.load("late").config.train.epochs == 1
@@ -122,15 +121,18 @@ def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trai
 @pytest.mark.parametrize(
     ("count", "changes", "expected"),
     [
-        (5000, {}, ["swift", 24, 5.0, 1.0, 0.3]),
-        (500_000, {}, ["swift", 24, 0.0, 0.0, 0.1]),  # Too few epochs.
+        (5000, {}, ["swift_deep", 16, 5.0, 1.0, 0.3]),
+        (20_000, {}, ["swift", 16, 5.0, 1.0, 0.3]),
+        (20_000, {"train.minutes": 20.0}, ["swift_deep", 16, 5.0, 1.0, 0.3]),
+        (500_000, {}, ["swift", 16, 0.0, 0.0, 0.1]),  # Too few epochs.
+        (5000, {"augment.views": 2}, ["swift_deep", 24, 5.0, 1.0, 0.3]),
         (5000, {"loss.name": "nce", "model.name": "tiny"}, ["tiny", 0, 0.0, 0.0, 0.1]),
-        (5000, {"optim.name": "sgd"}, ["swift", 24, 5.0, 1.0, 5e-4]),
-        (5000, {"loss.temperature": 0.05}, ["swift", 24, 0.0, 0.0, 0.3]),
-        (5000, {"train.minutes": 0.5}, ["swift", 24, 0.0, 0.0, 0.1]),
+        (5000, {"optim.name": "sgd"}, ["swift_deep", 16, 5.0, 1.0, 5e-4]),
+        (5000, {"loss.temperature": 0.05}, ["swift_deep", 16, 0.0, 0.0, 0.3]),
+        (5000, {"train.minutes": 0.5}, ["swift", 16, 0.0, 0.0, 0.1]),
         (5000, {"model.name": "tiny"}, ["tiny", 0, 5.0, 1.0, 0.1]),
-        (5000, {"optim.weight_decay": 0.05}, ["swift", 24, 5.0, 1.0, 0.05]),
-        (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift", 24, 2.0, 0.5, 0.3]),
+        (5000, {"optim.weight_decay": 0.05}, ["swift_deep", 16, 5.0, 1.0, 0.05]),
+        (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift_deep", 16, 2.0, 0.5, 0.3]),
     ],
 )
 def test_auto_takes_soft_targets_and_more_decay_only_in_long_runs(count, changes, expected):
@@ -143,20 +145,11 @@ def test_a_run_begun_with_a_released_preset_resumes_with_the_same_command():
     """The file has the resolved configs that release 0.1.0 stored for each of its presets."""
     for name, values in json.loads((ROOT / "tests/released_presets.json").read_text()).items():
         begun, config = settings(values), flatten(instdisc_jax.preset(name))
+        if name == "demo":  # The changelog's upgrade step.
+            config |= {"train.batch_size": 200, "train.epochs": 10, "optim.learning_rate": 0.01}
         found = resolve(config, DataFacts(5000, 32), TWO_CORES, stored=begun)
         assert (found.loss, found.augment) == (begun.loss, begun.augment), name
         assert found.data.stored_fit == "centre"
-
-
-def test_a_ramp_neither_passes_for_divergence_nor_hides_it(caplog):
-    changes = {"loss.ramp": 1.0, "loss.soft_weight": 5.0, "train.epochs": 30}
-    health = Health(resolved(updated(instdisc_jax.preset("auto"), changes)))
-    calm = {"skipped": 0, "batch_similarity": 0, "data_wait": 0}
-    for epoch in range(1, 31):
-        health.check(epoch, calm | {"epoch": epoch, "loss": 2 + 0.7 * epoch})
-    assert not caplog.text
-    health.check(31, calm | {"epoch": 15, "loss": 90})
-    assert "diverging" in caplog.text
 
 
 def test_training_at_a_small_size_sees_the_edges_of_a_wide_picture():

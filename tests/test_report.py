@@ -78,11 +78,17 @@ def test_the_verdict_is_right_with_and_without_labels(cli, kind, pictures, tmp_p
         assert instdisc_jax.load(words[3].partition("=")[2]).step
 
 
+OWN_VIEWS = {"augment.max_area": 1.0, "augment.min_area": 0.7, "augment.size": 0}
+OWN_VIEWS |= {"augment.views": 2}
+
+
 @pytest.mark.parametrize(
-    ("name", "changes"), [("auto", {}), ("adapt", {"loss.temperature": 0.25}), ("cifar10", {})]
+    ("name", "changes"),
+    [("auto", {}), ("auto", OWN_VIEWS), ("adapt", {"loss.temperature": 0.25}), ("cifar10", {})],
 )
 def test_training_longer_goes_on_from_the_runs_weights_and_recipe(trained, name, changes):
     chosen = {key: x for key, x in flatten(preset(name)).items() if x != AUTO}
+    chosen |= {"augment.views": 1} if name == "adapt" else {}
     chosen |= changes | {"data.source": "demo", "init": "hf:owner/name", "train.epochs": 2}
     settings = instdisc_jax.load(trained).settings.replace(chosen)
     run = SimpleNamespace(step=10**6, num_instances=43, path="run", settings=settings)

@@ -138,7 +138,9 @@ def test_fewer_images_than_the_batch_the_negatives_and_k(cli, tmp_path):
         ("train demo --config.train.batch_size=10", "over 4 devices; try 8 or 12"),
         ("train demo --config.loss.temperature=0", "loss.temperature=0.0 must be above 0"),
         ("train demo --config.loss.temperature=nan", "must be a number"),
-        ("train demo --config.train.epochs=1.5", "must be a whole number"),
+        ("train demo --config.train.batch_size=8.5", "must be a whole number"),
+        ("train demo --config.train.epochs=0.001", "enough for one step"),
+        ("train demo --config.augment.max_area=0.5", "at most augment.max_area"),
         ("train demo --config.model.name=vit", "must be one of"),
         ("train demo --config=cifar", "neither a file nor a preset"),
         ("train demo --init=empty", "is not a run"),
@@ -209,9 +211,7 @@ def test_a_loss_that_stays_non_finite_stops_training(cli, pictures):
 
 def test_collapse_divergence_and_starvation_are_each_told_once(caplog):
     sound = {"loss": 5.0, "epoch": 3, "skipped": 0, "batch_similarity": 0.1, "data_wait": 0.0}
-    terms = {"loss.bank_weight": 1.0, "loss.negatives": 4096, "loss.soft_weight": 0.0}
-    watch = health.Health(resolved(small(terms | {"loss.ramp": 0.5})))
-    watch.check(10, sound | {"loss": 0.1, "epoch": 1})  # Its terms are still gaining weight.
+    watch = health.Health(resolved(small()))
     watch.check(30, sound)
     assert not caplog.text
     for step in 31, 32:

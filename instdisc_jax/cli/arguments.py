@@ -8,7 +8,7 @@ from instdisc_jax.errors import InputError
 
 SOURCE = "a folder of pictures; .csv, .parquet, .tar or .npz files; tfds:NAME; demo; synthetic:N"
 TRUST = "import the encoder or loss that the run names"
-LAYERS = "conv1 to conv5, grid, pooled or embedding"
+LAYERS = "conv1 to conv5, grid, pooled, inner, head or embedding"
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -53,8 +53,9 @@ def _export(options: argparse.Namespace) -> None:
     else:
         path = destination(options.out, ".pth", ".pt", ".bin", ".safetensors")
         content = tensor_files.encode(torchvision.state_dict(run), path.suffix)
-        has_fc = run.settings.model.head in torchvision.LINEAR_HEADS
-        program = instructions.for_torchvision(run.settings, str(path), has_fc)
+        mirror = "readout" in run.stats and run.architecture.mirror
+        has_fc = torchvision.has_fc(run)
+        program = instructions.for_torchvision(run.settings, str(path), has_fc, mirror)
     paths.write_atomic(path, content)
     log.info("Wrote %s. This program uses it on the same pixels as the run does:", path)
     print(program, end="")

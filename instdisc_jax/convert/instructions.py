@@ -69,7 +69,7 @@ def embed(paths):
     """{returns}"""
     images = torch.from_numpy(np.stack([prepare(x) for x in paths]))
     images = torchvision.transforms.Normalize({mean}, {std})(images)
-    return torch.nn.functional.normalize(net(images)).numpy()
+    return torch.nn.functional.normalize({output}).numpy()
 '''
 
 
@@ -98,7 +98,7 @@ def for_onnx(settings: Any, file: str) -> str:
     return _prepare(settings.data, ["onnxruntime"]) + _ONNX.format(file=file)
 
 
-def for_torchvision(settings: Any, file: str, has_fc: bool) -> str:
+def for_torchvision(settings: Any, file: str, has_fc: bool, mirror: bool) -> str:
     """Returns a program whose `embed(paths)` uses the ResNet in `file`."""
     model, data, imports = settings.model, settings.data, ["torch", "torchvision"]
     classes = f"num_classes={model.dim}" if has_fc else ""
@@ -112,9 +112,13 @@ def for_torchvision(settings: Any, file: str, has_fc: bool) -> str:
     if not has_fc:
         lines.append("net.fc = torch.nn.Identity()")
     returns = "Returns embeddings of unit length."
-    if model.head == "mlp":
+    if model.head == "mlp" and not has_fc:
         returns = "Returns pooled features of unit length: the file leaves out the run's MLP head."
     program = _TORCHVISION.format(
-        network="\n".join(lines), returns=returns, mean=tuple(data.mean), std=tuple(data.std)
+        network="\n".join(lines),
+        returns=returns,
+        mean=tuple(data.mean),
+        std=tuple(data.std),
+        output="net(images) + net(images.flip(3))" if mirror else "net(images)",
     )
     return _prepare(data, ["safetensors.torch", *imports] if safetensors else imports) + program

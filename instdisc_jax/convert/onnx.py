@@ -5,6 +5,7 @@ jax2onnx would do this, but needs an older Orbax than ours.
 
 import dataclasses
 import functools
+import hashlib
 import string
 from collections.abc import Callable
 from typing import Any
@@ -29,13 +30,19 @@ _ints = functools.partial(np.array, dtype=np.int64)
 Value = str | np.ndarray  # A node's name, or a constant.
 
 
+def _add_constant(graph: onnx.GraphProto, x: Any) -> str:
+    """Returns the constant's name. Equal ones, as for an image and its mirror image, are one."""
+    tensor = numpy_helper.from_array(np.asarray(x))
+    tensor.name = f"w{hashlib.sha256(tensor.SerializeToString()).hexdigest()[:16]}"
+    if all(other.name != tensor.name for other in graph.initializer):
+        graph.initializer.append(tensor)
+    return tensor.name
+
+
 def _add_node(
     graph: onnx.GraphProto, kind: str, *inputs: Any, output: str = "", **options: Any
 ) -> str:
-    names = [x if isinstance(x, str) else f"w{len(graph.node)}_{n}" for n, x in enumerate(inputs)]
-    for x, name in zip(inputs, names, strict=True):
-        if not isinstance(x, str):
-            graph.initializer.append(numpy_helper.from_array(np.asarray(x), name))
+    names = [x if isinstance(x, str) else _add_constant(graph, x) for x in inputs]
     output = output or f"{kind}{len(graph.node)}"
     graph.node.append(helper.make_node(kind, names, [output], **options))
     return output
@@ -76,6 +83,9 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
             batches = op("Mul", op("Shape", "images", end=1), _ints(after.shape) // _BATCH)
             y = op("Unsqueeze", *x, _ints(new)) if new else x[0]
             return op("Expand", y, op("Max", batches, shape))
+        case "rev":
+            back = _ints([-1] * len(p["dimensions"]))
+            return op("Slice", *x, back, back * 2**62, _ints(p["dimensions"]), back)
         case "concatenate":
             return op("Concat", *x, axis=p["dimension"])
         case "slice" if not p["strides"]:

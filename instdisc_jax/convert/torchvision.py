@@ -13,7 +13,6 @@ from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs.run import Run
 
 IMAGENET_CLASSES = 1000
-LINEAR_HEADS = "linear", "adapter"
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 _AXES = {4: (3, 2, 0, 1), 2: (1, 0), 1: (0,)}  # From ours to PyTorch's, by the number of axes.
@@ -35,11 +34,13 @@ def from_torch_layout(x: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(x.transpose(np.argsort(_AXES[x.ndim])))
 
 
-def state_dict(run: Run) -> Tensors:
-    """Returns the run's weights, with its head as `fc` if that is one of `LINEAR_HEADS`.
+def has_fc(run: Run) -> bool:
+    """Returns whether one linear layer takes the run's pooled features to its embedding."""
+    return "readout" in run.stats or run.settings.model.head in ("linear", "adapter")
 
-    Otherwise `fc` is zeros, there only so that loading is strict.
-    """
+
+def state_dict(run: Run) -> Tensors:
+    """Returns the run's weights. Unless it `has_fc`, that is zeros, so that loading is strict."""
     model = run.settings.model
     if model.name not in RESNETS:
         raise InputError(
@@ -55,10 +56,13 @@ def state_dict(run: Run) -> Tensors:
     }
     for name in [name for name in tensors if name.endswith("running_mean")]:
         tensors[name.replace("running_mean", "num_batches_tracked")] = np.array(run.step, np.int64)
-    if model.head == "adapter":
+    if readout := run.stats.get("readout"):
+        matrix = readout["matrix"]
+        tensors |= {"fc.weight": matrix.T, "fc.bias": -readout["centre"] @ matrix}
+    elif model.head == "adapter":
         matrix = run.stats["head"]["whitening"] @ run.params["head"]["kernel"]
         tensors |= {"fc.weight": matrix.T, "fc.bias": -run.stats["head"]["centre"] @ matrix}
-    if model.head not in LINEAR_HEADS:
+    elif not has_fc(run):
         width = len(tensors.get("layer4.0.bn3.bias", tensors["layer4.0.bn2.bias"]))
         tensors["fc.weight"] = np.zeros((IMAGENET_CLASSES, width), np.float32)
         tensors["fc.bias"] = np.zeros(IMAGENET_CLASSES, np.float32)

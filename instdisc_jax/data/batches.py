@@ -74,7 +74,8 @@ class Batches:
                 yield devices.split({"images": _filled(loaded), "index": index, "valid": valid})
 
     def on_host(self, start: int, stop: int) -> Generator[loading.Loaded, None, None]:
-        (views, side, *_), min_area = self._shape, self.augmentation.min_area
+        views, side, *_ = self._shape
+        areas = self.augmentation.min_area, self.augmentation.max_area
         count, size, seed, squares = len(self.split), self.size, self.seed, self.squares
         share = devices.host_share(size)
 
@@ -85,7 +86,7 @@ class Batches:
             def prepare(photo: Photo, place: int) -> Any:
                 if squares.size:
                     return squares(photo)
-                return crops.random_crops(photo, side, min_area, draws[place])
+                return crops.random_crops(photo, side, areas, draws[place])
 
             return order.batch_at(step, count, size, seed)[0][share].tolist(), prepare
 

@@ -72,10 +72,10 @@ def shrunken(photo: Photo, short_side: int) -> Picture:
 
 
 def random_crops(
-    photo: Photo, size: int, min_area: float, draws: Float[np.ndarray, "V draws"]
+    photo: Photo, size: int, areas: tuple[float, float], draws: Float[np.ndarray, "V draws"]
 ) -> list[UInt8[np.ndarray, "S S C"]]:
     """Returns a crop for each row of uniform numbers, from a single decoding."""
-    boxes = [crop_box(row, min_area, 1, photo.height / photo.width).tolist() for row in draws]
+    boxes = [crop_box(row, *areas, photo.height / photo.width).tolist() for row in draws]
     picture = photo.pixels(min(min(b[2] * photo.height, b[3] * photo.width) for b in boxes) / size)
     height, width = picture.shape[:2]
     if (height - width) * (photo.height - photo.width) < 0:  # It was stored on its side.

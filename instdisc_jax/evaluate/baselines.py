@@ -7,10 +7,11 @@ from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
-from instdisc_jax.evaluate import knn, labelled, results
+from instdisc_jax.evaluate import knn, labelled, readout, results
 from instdisc_jax.runs import embedding
 from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
+from instdisc_jax.settings.keys import Settings
 
 KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
@@ -39,17 +40,22 @@ def left_out_accuracy(
     return results.accuracy(knn.leave_one_out(points, labels, k, temperature), labels)["top1"]
 
 
+def untrained(settings: Settings, split: Split) -> Embedder:
+    """Returns the encoder that training starts from, with a read-out if the run fits one."""
+    return readout.embedder(settings, devices.replicate(embedding.untrained(settings)), split)
+
+
 def compare(run: Run, dataset: Dataset) -> str:
     config, splits = run.settings, (dataset.train, labelled.test_split(dataset))
     labels = [labelled.all_labels(split) for split in splits]
     labelled.review(dataset, labels[0], labels[1], dataset.train)
     (k, words), temperature = labelled.usable_k(config.eval.k, labels[0]), config.eval.temperature
     data = config.data
-    untrained = Embedder.of(config, devices.replicate(embedding.untrained(config)))
+    encoders = {"trained": run.embedder(), "untrained": untrained(config, dataset.train)}
     rows = {}
-    for name, embedder in ("trained encoder", run.embedder()), ("untrained encoder", untrained):
+    for name, embedder in encoders.items():
         train, test = (labelled.examples(embedder, split) for split in splits)
-        rows[f"{name}, {words}"] = accuracies(train, test, (k,), temperature)[k]
+        rows[f"{name} encoder, {words}"] = accuracies(train, test, (k,), temperature)[k]
     train, test = (pixels(x, data.image_size) for x in splits)
     ks = {k, *(labelled.usable_k(x, train.labels)[0] for x in KS)}
     by_k = accuracies(train, test, tuple(sorted(ks)), temperature)

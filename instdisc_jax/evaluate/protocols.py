@@ -159,7 +159,8 @@ def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | 
     embedder, split = _embedder(run, asked, "whole" in asked), dataset.train
     if asked.get("bank"):
         split, train = _bank(run, dataset)
-        test = labelled.examples(embedder, labelled.test_split(dataset))
+        head = dataclasses.replace(embedder, layer="head")  # It wrote the rows.
+        test = labelled.examples(head, labelled.test_split(dataset))
     else:
         splits = [split, labelled.test_split(dataset)]
         train, test = _examples(run, dataset, splits, embedder, stored)

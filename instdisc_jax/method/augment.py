@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -42,6 +42,11 @@ class Augmentation:
     blur_probability: float = 0.0
     solarize_probability: float = 0.0
     max_area: float = 1.0
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Augmentation":
+        """Returns the augmentation with those of the `values` that it has a field for."""
+        return cls(**{x.name: values[x.name] for x in dataclasses.fields(cls) if x.name in values})
 
     def __call__(
         self, key: PRNGKeyArray, images: UInt8[Array, "b *V T T C"], axis_name: axis.Name = None

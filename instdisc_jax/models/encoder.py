@@ -42,11 +42,15 @@ class Architecture:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     seed: int
+    mirror: bool  # Whether a read-out takes the mean of an image and its mirror image.
     kernels: tuple[str, str]  # Keys of `KERNELS`: to train, and to embed.
 
 
 class Encoder(NamedTuple):
-    """`apply(params, stats, pixels, key)` gives every layer's output, and the new `stats`."""
+    """`apply(params, stats, pixels, key)` gives every layer's output, and the new `stats`.
+
+    The `embedding` is the `head`'s output, or the layer `inner` through a `stats["readout"]`.
+    """
 
     apply: Callable[..., tuple[Outputs, Weights]]
     params: Weights  # Untrained.
@@ -114,7 +118,8 @@ class _Network(nnx.Module):
         outputs = _pooled(self.backbone(x))
         x = self.hidden(outputs["pooled"]) if self.kind == "mlp" else outputs["pooled"]
         x = x if self.kind == "none" else self.head(x)
-        return outputs | {"embedding": normalize(x.astype(jnp.float32))}
+        head = normalize(x.astype(jnp.float32))
+        return {"inner": outputs["pooled"]} | outputs | {"head": head, "embedding": head}
 
 
 def _flat(state: nnx.State) -> dict[tuple[Any, ...], Any]:
@@ -152,6 +157,12 @@ def build(a: Architecture, *, training: bool, draw: bool = True) -> Encoder:
                 values[path] = jax.random.split(jax.random.fold_in(key, number), like.shape)
         merged = nnx.merge(graph, unflatten_dict(values), copy=True)
         outputs, values = merged((pixels - mean) / std), _flat(nnx.state(merged))
+        if readout := old.get("readout"):
+            x = outputs["inner"].astype(jnp.float32)
+            if a.mirror:
+                x = (x + merged((pixels[:, :, ::-1] - mean) / std)["inner"]) / 2
+            x = dot("bf,fd->bd", x - readout["centre"], readout["matrix"])
+            outputs["embedding"] = normalize(x)
         return outputs, _as_stored({path: values[path] for path in stats})
 
     return Encoder(apply, _as_stored(params), _as_stored(stats), network.width)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
@@ -77,7 +78,9 @@ class Plain(nnx.Module):
             outputs[f"conv{number}"] = x
             if stage.pool:
                 x = max_pool(x, stage.pool, 0, self.kernels)
-        x = pool_to(x, plan.grid).reshape(len(x), -1)
+        grid = x = pool_to(x, plan.grid).reshape(len(x), -1)
         for number in range(1, len(plan.dense) + 1):
             x = getattr(self, f"dense{number}")(x)
+        if self.name == "tiny":  # The others' grids are too wide to fit a read-out to.
+            outputs["inner"] = jnp.concatenate([grid, x], -1)
         return outputs | {"pooled": x}

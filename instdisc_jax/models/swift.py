@@ -46,4 +46,6 @@ class Swift(nnx.Module):
                 y = getattr(self, f"conv{number}_{depth}")(x)
                 x = x + y if depth else y
             outputs[f"conv{number}"] = x
-        return outputs | {"grid": pool_to(x, 2), "pooled": x.mean((1, 2))}
+        grid = pool_to(x, 2)
+        inner = jnp.concatenate([grid, pool_to(outputs["conv2"], 2)], -1).reshape(len(x), -1)
+        return outputs | {"grid": grid, "inner": inner, "pooled": x.mean((1, 2))}

@@ -1,12 +1,14 @@
 """What to try after a poor verdict, with commands."""
 
 import hashlib
+import math
 import os
 import shlex
 
 from instdisc_jax.config import flatten, preset
 from instdisc_jax.runs.run import Run
 from instdisc_jax.settings.keys import AUTO, KEYS
+from instdisc_jax.settings.resolve import with_views
 from instdisc_jax.training import recipe
 from instdisc_jax.training.train import SUGGESTED
 
@@ -18,15 +20,19 @@ _GIVEN_OTHERWISE = ("data.source", "init", "train.epochs", "train.minutes")
 def recipe_flags(run: Run) -> list[str]:
     """Returns the flags that repeat the run's recipe: the closest preset, and what differs.
 
-    What that preset leaves automatic is chosen anew, or comes from the weights of --init.
+    What that preset leaves automatic is chosen anew or comes from --init, except for unusual views.
     """
     stored = run.settings.flat()
 
     def flags(name: str) -> list[str]:
+        values = flatten(preset(name))
+        views = {key: x for key, x in values.items() if x == AUTO and key.startswith("augment.")}
+        usual = with_views(stored | views) == stored
         changed = [
             f"--config.{key}={stored[key]}"
-            for key, value in flatten(preset(name)).items()
-            if value not in (AUTO, stored[key]) and key not in _GIVEN_OTHERWISE
+            for key, value in values.items()
+            if value != stored[key] and key not in _GIVEN_OTHERWISE
+            if value != AUTO or (key in views and not usual)
             if not KEYS[key].free or key == "data.tfds_dir"
         ]
         return [f"--config={name}", *changed]
@@ -59,7 +65,7 @@ def advice(run: Run, kind: str, source: str) -> list[tuple[str, str]]:
     elif run.step < recipe.total_steps(settings, run.num_instances):
         found = [("It has not finished: run its train command again to go on.", "")]
     else:
-        epochs = f"--config.train.epochs={_LONGER * settings.train.epochs}"
+        epochs = f"--config.train.epochs={_LONGER * math.ceil(settings.train.epochs)}"
         command = train("longer", f"--init={run.path}", *recipe_flags(run), epochs)
         found = [("Train for longer, from these weights:", command)]
     if settings.init != SUGGESTED:

@@ -1,5 +1,6 @@
 """Measures how good a run's embeddings are, on a sample of the gallery, beside baselines."""
 
+import dataclasses
 import re
 from typing import NamedTuple
 
@@ -7,7 +8,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Numbered, Split
 from instdisc_jax.evaluate import baselines
 from instdisc_jax.evaluate.monitor import dimensions
@@ -98,7 +98,10 @@ def gather(
         )
         moved = float(np.linalg.norm(new - old) / np.linalg.norm(old))
         if pictures:
-            embedders[UNTRAINED] = Embedder.of(settings, devices.replicate(start), whole=True)
+            # A read-out helps an untrained encoder too, so it gets one if the run has one.
+            alike = settings.replace({"model.readout": "readout" in run.stats})
+            control = baselines.untrained(alike, pictures)
+            embedders[UNTRAINED] = dataclasses.replace(control, framing=embedders[OURS].framing)
             points[UNTRAINED] = embedders[UNTRAINED](pictures).values[: len(rows)]
 
     viewed, agreement, examples = 0, {}, {}

@@ -84,7 +84,7 @@ def _facts(evidence: Evidence, losses: list[float]) -> list[str]:
 
 def of(run: Run, evidence: Evidence, curves: Curves, source: str) -> dict[str, Any]:
     """Returns the verdict's kind, headline, facts and advice."""
-    # A ramp adds weight to a term as the run goes, so the loss may rise although all is well.
+    # With a ramp, runs of format 2 logged a loss that rose although all was well.
     losses = [] if run.settings.loss.ramp else [loss for _, loss in curves.get("loss", [])]
     kind = _kind(run, evidence, losses)
     headline = _HEADLINES[kind]

@@ -56,6 +56,7 @@ def architecture(settings: Settings) -> encoder.Architecture:
         "mean": tuple(data.mean),
         "std": tuple(data.std),
     }
+    model["mirror"] = model.pop("readout") and settings.augment.flip
     rest: dict[str, Any] = {"factory": factory, "seed": settings.seed, "kernels": kernels}
     return encoder.Architecture(**model, **pixels, **rest)
 

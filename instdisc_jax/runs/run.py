@@ -44,11 +44,12 @@ class Run:
         self.path, self.step, self._trusted = path, step, trusted
         self.settings, self.num_instances = manifest.settings, manifest.num_instances
         eager = 0 < 4 * self.num_instances * self.settings.model.dim <= _EAGER_BANK_BYTES
-        self._stored = checkpoint.read(
-            path, step, ["params", "stats", *(["bank"] if eager else [])]
-        )
+        parts = ["params", "stats", "readout", *(["bank"] if eager else [])]
+        self._stored = checkpoint.read(path, step, parts)
         self.params: Weights = self._stored["params"]
         self.stats: Weights = self._stored["stats"]
+        if readout := self._stored["readout"]:
+            self.stats["readout"] = readout
         for name in "loss", "classifier":  # The latter in format 1.
             self.params.pop(name, None)
 
@@ -63,7 +64,7 @@ class Run:
 
     @functools.cached_property
     def bank(self) -> Float[np.ndarray, "N D"]:
-        """Row i belongs to ids[i]. Imported weights have none, unless the paper's."""
+        """Row i belongs to ids[i], as the layer `head` embeds it. Imports may have no rows."""
         if not self.num_instances:
             return np.zeros((0, self.settings.model.dim), np.float32)
         if "bank" not in self._stored:

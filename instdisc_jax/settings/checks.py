@@ -16,6 +16,8 @@ def example_of(key: str) -> Any:
     if key not in KEYS:
         close = difflib.get_close_matches(key, KEYS, n=1, cutoff=0)[0]
         raise InputError(f"{key} is not a config key; did you mean {close}?")
+    if KEYS[key].kind is float:
+        return 0.0
     return (KEYS[key].if_auto or 0) if KEYS[key].default == AUTO else KEYS[key].default
 
 
@@ -50,8 +52,9 @@ def check_combinations(s: Settings, new_run: bool) -> None:
 
     loss, augment, model = s.loss, s.augment, s.model.name
     require(s.model.head != "none", "model.head", "linear or mlp, but for imported weights")
-    if not (s.model.head == "adapter" and s.model.frozen):
-        require(s.train.epochs, "train.epochs", "above 0, unless a frozen model is adapted")
+    if s.init and not (s.model.head == "adapter" and s.model.frozen):
+        require(s.train.epochs, "train.epochs", "above 0 with --init, unless a head is adapted")
+    require(augment.min_area <= augment.max_area, "augment.min_area", "at most augment.max_area")
     if loss.batch_weight:
         several = augment.views + augment.small_views > 1
         require(several, "augment.views", "2 or more, or else loss.batch_weight 0")
@@ -107,6 +110,8 @@ def check_fit(s: Settings, rows: int, devices: int, memory: int) -> None:
         raise InputError(
             f"train.batch_size={size} cannot be split over {devices} devices; try {near}."
         )
+    if 0 < s.train.epochs * max(rows // size, 1) <= 0.5:
+        raise InputError(f"train.epochs={s.train.epochs} must be enough for one step.")
     if s.train.epochs > (most := _MOST_STEPS // max(rows // size, 1)):
         raise InputError(
             f"train.epochs={s.train.epochs} must be at most {most} for these images, since a "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 AUTO = "auto"
 HUB = "hf:"  # Before the name of a model on the Hugging Face Hub.
 # Each built-in backbone, with a rough cost of a pixel's forward pass relative to `tiny`.
-MODELS = {"tiny": 1, "swift": 1.25, "swift_deep": 8, "compact": 50, "resnet18": 12, "resnet34": 24}
+MODELS = {"tiny": 1, "swift": 1.25, "swift_deep": 5, "compact": 50, "resnet18": 12, "resnet34": 24}
 MODELS |= {"resnet50": 30, "resnet101": 55, "resnet152": 80, "alexnet": 5, "vgg16": 100}
 MODELS |= {"vit_tiny": 8, "vit_small": 30, "vit_base": 115, "vit_large": 400}
 
@@ -29,6 +29,7 @@ class Key(NamedTuple):
     free: bool = False  # It may change when a run resumes.
     since: int = 1  # Runs of earlier formats lack it, and behaved as its default does.
     if_auto: Any = None  # For a default of "auto": the value of a stored run that has no other.
+    kind: Any = None  # The field's type.
 
 
 def _key(*facts: Any, **more: Any) -> Any:
@@ -91,7 +92,8 @@ class Data:
 class Augment:
     views: int = _key(1, _between(1, 64), "Of each image in a step", auto=True)
     size: int = _key(0, _SIDE, "The side of the views; 0 for data.image_size", auto=True, since=2)
-    min_area: float = _key(0.2, _PART, "The least share of the area in a crop")
+    min_area: float = _key(0.2, _PART, "The least share of the area in a crop", auto=True)
+    max_area: float = _key(1.0, _PART, "The most", auto=True, since=3)
     small_views: int = _key(0, _between(0, 64), "Further views, of another size", since=3)
     small_size: int = _key(16, _between(8, 2048), "Their side", since=3)
     small_area: tuple[float, ...] = _key((0.1, 0.4), _RANGE, "Their area's range", since=3)
@@ -117,6 +119,8 @@ class Model:
     epsilon: float = _key(1e-6, _POSITIVE, "Of a ViT's LayerNorm", since=2)
     head: str = _key("linear", _one_of("linear", "mlp", "adapter", "none"),
         "adapter is fitted to a pretrained backbone's features; none is for imported weights")
+    readout: bool = _key(False, _ANY,
+        "End by fitting a read-out, which embeds in place of the head", auto=True, since=3)
     frozen: bool = _key(False, _ANY, "The backbone does not learn", since=2)
     dim: int = _key(128, _POSITIVE, "Numbers in an embedding", auto=True)
     init: str = _key("he", _one_of("he", "pytorch"), "Of the built-in convolutions")
@@ -166,10 +170,10 @@ class Optim:
 class Train:
     batch_size: int = _key(256, _POSITIVE,
         "Global. Images that do not fill a batch wait for another epoch", auto=True)
-    epochs: int = _key(200, _NOT_NEGATIVE,
-        "The schedule is laid out over them; with 0, an adapter is only fitted", auto=True)
+    epochs: float = _key(200, _NOT_NEGATIVE,
+        "The schedule spans them; with 0, only an adapter or a read-out is fitted", auto=True)
     minutes: float = _key(0.0, _NOT_NEGATIVE,
-        "A new run takes as many epochs as fit; 0 for no budget", since=2)
+        "A new run takes as many steps as fit; 0 for no budget", since=2)
     stop_after_steps: int = _key(0, _NOT_NEGATIVE,
         "Save and exit there, with the schedule unchanged; 0 for never", free=True)
 
@@ -241,7 +245,7 @@ class Settings:
 def _keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key]]:
     for field in dataclasses.fields(section):
         if field.metadata:
-            yield prefix + field.name, field.metadata["key"]
+            yield prefix + field.name, field.metadata["key"]._replace(kind=field.type)
         else:
             yield from _keys(field.type, f"{field.name}.")
 

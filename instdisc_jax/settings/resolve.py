@@ -1,5 +1,6 @@
 """From the user's config, and facts about the data and the machine, to a run's settings."""
 
+import functools
 from typing import Any, NamedTuple
 
 from instdisc_jax.errors import InputError
@@ -9,8 +10,11 @@ from instdisc_jax.settings.keys import AUTO, KEYS, MODELS, Settings, Values
 # Pixels to train on, weighted by the model's cost: about `_BUDGET_MINUTES` of a core or a device.
 _CORE_BUDGET, _ACCELERATOR_BUDGET, _BUDGET_MINUTES = 3.0e8, 2.0e12, 3.5
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
-_SOFT_EPOCHS = 25  # Soft targets trust the bank. With fewer epochs its rows are too stale.
+_SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are too stale.
 _FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
+_DEEP_PIXELS = 8e6  # Of all pictures. Up to there, a CPU has time for the deeper swift.
+_READOUT_IMAGES = 256  # Twice the directions that a read-out usually keeps.
+_SWIFTS = "swift", "swift_deep"
 _FROM_PARENT = "data.mean", "data.std", "model.patch", "model.epsilon"
 _FRAMING = "data.eval_crop", "data.eval_fit", "data.eval_filter"
 
@@ -25,7 +29,7 @@ class Machine(NamedTuple):
     devices: int
     cores: int
     memory: int  # Bytes of one device.
-    epochs_in_time: int = 1  # That fit in `train.minutes`, once steps have been timed.
+    epochs_in_time: float = 1  # That fit in `train.minutes`, once steps have been timed.
 
 
 def resolve(
@@ -73,9 +77,9 @@ def _resumed(values: dict[str, Any], stored: Values) -> dict[str, Any]:
     changed = [key for key, x in values.items() if x != stored[key] and not KEYS[key].free]
     if changed == ["train.epochs"] and (more := values[changed[0]] - stored[changed[0]]) > 0:
         raise InputError(
-            f"The run has a schedule of {stored['train.epochs']} epochs, which cannot grow. To go "
-            f"on from its weights and bank, give it as --init, with --config.train.epochs={more} "
-            "and another --workdir."
+            f"The run has a schedule of {stored['train.epochs']:g} epochs, which cannot grow. To "
+            "go on from its weights and bank, give it as --init, with "
+            f"--config.train.epochs={more:g} and another --workdir."
         )
     if changed:
         differences = "; ".join(f"{key}={stored[key]}, not {values[key]}" for key in changed)
@@ -102,9 +106,10 @@ def _inherited(values: dict[str, Any], parent: Settings | None) -> dict[str, Any
     return values | {key: theirs[key] for key in ("model.name", "model.stem", *_FROM_PARENT, *keys)}
 
 
-def _size_and_model(data: DataFacts, is_cpu: bool) -> tuple[int, str]:
+def _size_and_model(data: DataFacts, is_cpu: bool, time_scale: float) -> tuple[int, str]:
     if is_cpu:
-        return (32 if data.short_side < 64 or data.images > 5000 else 64), "swift"
+        side = 32 if data.short_side < 64 or data.images > 5000 else 64
+        return side, "swift_deep" if data.images * side**2 <= _DEEP_PIXELS * time_scale else "swift"
     if data.short_side < 96:
         return (32 if data.short_side < 64 else 64), "compact"
     if data.images < 100_000 or data.short_side < 224:
@@ -122,16 +127,32 @@ def _epochs_for(budget: float, v: Values, count: int) -> int:
     return min(max(round(budget / (cost * pixels * count)), _LEAST_EPOCHS), _MOST_EPOCHS)
 
 
+def with_views(values: Values) -> dict[str, Any]:
+    """Returns `values` with a choice for each `augment` key that is "auto"."""
+    v, side, model = dict(values), values["data.image_size"], values["model.name"]
+    several = 4 if model in _SWIFTS else 2
+    views = _choose(v, "augment.views", several if v["loss.batch_weight"] else 1)
+    small = model in _SWIFTS and views >= 4 and side >= 32  # They teach more for their cost.
+    shrinks = model in (*_SWIFTS, "compact") and side >= 28
+    _choose(v, "augment.size", side // 2 if small else side * 3 // 4 if shrinks else 0)
+    least = _choose(v, "augment.min_area", 0.2 if small else 0.3)
+    _choose(v, "augment.max_area", min(round(least + 0.4, 3), 1.0) if small else 1.0)
+    return v
+
+
+def _choose(values: dict[str, Any], key: str, value: Any) -> Any:
+    """Sets the key to `value` if it is "auto", and returns what it then holds."""
+    if values[key] == AUTO:
+        values[key] = value
+    return values[key]
+
+
 def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[str, Any]:
     """Returns `values` with a choice for each "auto"."""
     v = dict(values)
-
-    def choose(key: str, value: Any) -> Any:
-        if v[key] == AUTO:
-            v[key] = value
-        return v[key]
-
-    side, model = _size_and_model(data, machine.is_cpu)
+    choose = functools.partial(_choose, v)
+    scale = v["train.minutes"] / _BUDGET_MINUTES or 1
+    side, model = _size_and_model(data, machine.is_cpu, scale)
     side, model = choose("data.image_size", side), choose("model.name", model)
     choose("model.stem", "small" if side <= 64 else "imagenet")
     choose("data.stored_size", stored_size(side, data.short_side))
@@ -139,18 +160,18 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     crop = choose("data.eval_crop", 1.0 if _adapts(v) else KEYS["data.eval_crop"].default)
     choose("data.eval_fit", "whole" if crop == 1 else "floor")
     choose("data.eval_filter", "area")
-    choose("augment.views", 2 if v["loss.batch_weight"] else 1)
-    shrinks = model in ("swift", "swift_deep", "compact") and side >= 28
-    choose("augment.size", side * 3 // 4 if shrinks else 0)
+    swift = model in _SWIFTS
+    v |= with_views(v)
+    enough = data.images >= _READOUT_IMAGES
+    choose("model.readout", enough and model in MODELS and not v["model.frozen"])
 
-    light = model in ("tiny", "swift", "swift_deep")  # Others would fill a CPU's memory.
+    light = swift or model == "tiny"  # Others would fill a CPU's memory.
     largest = 64 if v["model.frozen"] else 256 if not machine.is_cpu else 128 if light else 32
     batch = max(min(largest, data.images // 4), 8)
     choose("train.batch_size", batch + -batch % machine.devices)
 
     # The objective follows the epochs of a standard machine, so that cores and load leave it alone.
     standard = 2 * _CORE_BUDGET if machine.is_cpu else _ACCELERATOR_BUDGET
-    scale = v["train.minutes"] / _BUDGET_MINUTES or 1
     given = v["train.epochs"]
     long = (
         _epochs_for(standard * scale, v, data.images) if given == AUTO else given
@@ -161,9 +182,10 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     choose(
         "loss.ramp", 1.0 if choose("loss.soft_weight", 5.0 if long and sharper else 0.0) else 0.0
     )
-    muon_decay = 0.3 if long and model == "swift" else 0.1
+    muon_decay = 0.3 if long and swift else 0.1
     choose("optim.weight_decay", 5e-4 if v["optim.name"] == "sgd" else muon_decay)
-    choose("optim.learning_rate", 0.001 if v["init"] else 0.01)  # Gently with trained weights.
+    rate = 0.025 if swift and v["optim.name"] == "muon" else 0.01
+    choose("optim.learning_rate", 0.001 if v["init"] else rate)  # Gently with trained weights.
 
     # XLA gains little from more than eight cores.
     budget = standard * (min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices)

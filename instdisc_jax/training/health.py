@@ -14,9 +14,6 @@ class Health:
         self.cure = "Lower optim.learning_rate"
         if loss.name == "nce" and loss.z_momentum == 1:
             self.cure = "A frozen Z suits only the paper's data: set --config.loss.z_momentum=0.9"
-        self._rising = loss.ramp * settings.train.epochs  # Until then, the loss gains weight.
-        self._gained = loss.bank_weight + loss.soft_weight + loss.proximal
-        self._chance = math.log(loss.negatives + 1)  # What a bank term starts from.
         self._lowest_loss, self._warned = math.inf, set[str]()
 
     def check(self, step: int, values: dict[str, float]) -> None:
@@ -27,8 +24,7 @@ class Health:
                 f"not finite. {cure}."
             )
         # Once the random bank has been replaced, a sound loss stays of one size or falls.
-        gained = min(values["epoch"] / self._rising, 1) * self._gained if self._rising else 0
-        if values["epoch"] >= 2 and loss > 3 * self._lowest_loss + 1 + gained * self._chance:
+        if values["epoch"] >= 2 and loss > 3 * self._lowest_loss + 1:
             warnings["diverging"] = (
                 f"The loss is diverging: it has risen from {self._lowest_loss:.3g} to {loss:.3g}. "
                 f"{cure}."

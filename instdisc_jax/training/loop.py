@@ -16,6 +16,7 @@ from instdisc_jax.data import order
 from instdisc_jax.data.feed import Feed
 from instdisc_jax.data.split import Split
 from instdisc_jax.errors import Stopped
+from instdisc_jax.evaluate import readout
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.method.step import State
 from instdisc_jax.progress import Progress
@@ -40,11 +41,11 @@ def run(
 ) -> None:
     """Takes these steps, and saves after the last. On a signal, saves and raises `Stopped`."""
     per_epoch = order.steps_per_epoch(len(split), s.train.batch_size)
-    last, evaluate_every = s.train.epochs * per_epoch, s.eval.every_epochs * per_epoch
+    last, evaluate_every = recipe.total_steps(s, len(split)), s.eval.every_epochs * per_epoch
     log.info(
         f"{f'Resuming at step {steps.start}: ' if steps.start else 'Training '}{s.model.name} on "
         f"{len(split)} images at {s.data.image_size} px, batch {s.train.batch_size}, "
-        f"{s.train.epochs} epochs ({last} steps), "
+        f"{s.train.epochs:.4g} epochs ({last} steps), "
         f"on {jax.device_count()} × {jax.local_devices()[0].device_kind}, into {path}."
     )
     batches, take_step = recipe.batches(s, split, channels), recipe.build_step(s, len(split))
@@ -81,6 +82,8 @@ def run(
                 writer.write(step, values)
                 health.check(step, values)
             saver.check()
+            if step == last:
+                state = with_readout(s, state, split)
             if saving:
                 if writer:
                     writer.flush()
@@ -91,6 +94,14 @@ def run(
             progress.restart_clock(step, feed.idle_seconds)
     if stopping:
         raise Stopped(f"Saved step {step} and stopped. Run the same command to go on.")
+
+
+def with_readout(s: Settings, state: State, split: Split) -> State:
+    """Returns the final state, with a read-out if the settings ask for one."""
+    if not s.model.readout:
+        return state
+    fitted = readout.fit(s, (state["params"], state["stats"]), split)
+    return state | {"readout": devices.replicate(fitted)}
 
 
 def _profiled(

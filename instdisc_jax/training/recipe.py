@@ -40,7 +40,7 @@ _MOST_LEARNED = 2**28  # Numbers that a loss learns, which every device holds wh
 
 
 def total_steps(s: Settings, num_instances: int) -> int:
-    return s.train.epochs * order.steps_per_epoch(num_instances, s.train.batch_size)
+    return round(s.train.epochs * order.steps_per_epoch(num_instances, s.train.batch_size))
 
 
 def this_machine() -> Machine:
@@ -55,8 +55,8 @@ def this_machine() -> Machine:
 def augmentations(s: Settings) -> list[Augmentation]:
     """Returns one for each size of view. Small views are always cropped on the device."""
     a = s.augment
-    shared = {k: x for k, x in vars(a).items() if k != "size" and not k.startswith("small_")}
-    main = Augmentation(a.size or s.data.image_size, crop=bool(s.data.stored_size), **shared)
+    side, on_device = a.size or s.data.image_size, bool(s.data.stored_size)
+    main = Augmentation.of(vars(a) | {"image_size": side, "crop": on_device})
     small = dataclasses.replace(main, image_size=a.small_size, crop=True, views=a.small_views)
     small = dataclasses.replace(small, min_area=a.small_area[0], max_area=a.small_area[1])
     return [main, small] if a.small_views else [main]

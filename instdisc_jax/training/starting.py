@@ -31,7 +31,8 @@ def _inherited_weights(s: Settings, parent: Run | Pretrained, with_head: bool) -
     """Returns params and stats: the parent's backbone, and its head or a new one."""
     weights = []
     for new, old in zip(recipe.untrained(s), (parent.params, parent.stats), strict=True):
-        weights.append(new | {k: x for k, x in old.items() if with_head or k == "backbone"})
+        kept = old.keys() - {"readout"} if with_head else old.keys() & {"backbone"}
+        weights.append(new | {name: old[name] for name in kept})
         if s.model.name in vit.VITS and "backbone" in new:
             count = len(new["backbone"]["positions"])
             positions = vit.positions_for(old["backbone"]["positions"], count)

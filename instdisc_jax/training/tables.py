@@ -83,10 +83,11 @@ DEMO_SCALE: dict[str, Any] = {
 def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = None) -> str:
     """Returns the table in Markdown. It reuses finished work; `only` names the rows to do."""
     base, rows = TABLES[name]
-    numbers = [str(n) for n in range(1, len(rows) + 1)]
+    rows = [Row("Untrained", {"train.epochs": 0}, layer=rows[0].layer), *rows]
+    numbers = [str(n) for n in range(len(rows))]
     wanted = only.split(",") if only else numbers
     if not set(wanted) <= set(numbers):
-        raise InputError(f"--rows={only} must be numbers from 1 to {len(rows)}, such as 1,2.")
+        raise InputError(f"--rows={only} must be numbers from 0 to {numbers[-1]}, such as 1,2.")
     common = updated(preset(base), changes)
     with hosts.together():
         validate(common)
@@ -101,7 +102,7 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
         requests = svm_request, protocols.Request("knn", k=config.eval.k)
         try:
             if working:
-                log.info("Row %s of %d: %s.", number, len(rows), row.name)
+                log.info("Row %s of %s: %s.", number, numbers[-1], row.name)
                 train_on(dataset, config, path)
             svm, knn = (_cell(path, request, working) for request in requests)
         except Diverged as error:

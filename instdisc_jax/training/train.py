@@ -109,8 +109,8 @@ def train_on(
         if steps:
             monitor = Monitor(settings, dataset, split)
             loop.run(settings, path, split, survey.channels, monitor, state, steps)
-        elif not stored:  # A head that is only fitted takes no steps.
-            _save_unstepped(path, split, state)
+        elif not stored:  # An adapter that is only fitted, or an untrained control.
+            _save_unstepped(path, split, loop.with_readout(settings, state, split))
         if (step := max(step, steps.stop)) < last:
             log.info("%s is saved at step %d of %d.", path, step, last)
             return

@@ -21,7 +21,7 @@ from instdisc_jax.cli import main
 
 # The arguments of each, and words that it prints at its end.
 BENCHMARKS = {
-    "ablation": ("", "dropped and attracted |"),
+    "ablation": ("", "| Untrained |"),
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
     "demo": ("", "one-view NCE with Muon"),
@@ -34,7 +34,8 @@ BENCHMARKS = {
     "kills": ("--kills=1", "the other exits"),
     "knn": ("", "Memory beyond the bank"),
     "loading": ("{pictures}", "ours, processes"),
-    "losses": ("{pictures} --seconds=0", "soft targets |"),
+    "losses": ("{pictures} --seconds=0", "clusters | 8 |"),
+    "parity": ("{pictures}", "| 1 | "),
     "precision": ("{pictures} --seeds=1 --models {trained}", "The demo in bfloat16"),
     "pretrained": ("quality --clothes={pictures} --models resnet18", "clothes"),
     "report": ("{trained}", "Frames while panning"),

@@ -11,7 +11,7 @@ import timm
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from support import finish, scene, settings, spawn
+from support import finish, flags, scene, settings, spawn
 
 import instdisc_jax
 from instdisc_jax.config import updated
@@ -63,6 +63,14 @@ def test_a_training_checkpoint_imports_with_its_head(cli):
     assert error(run.embed(images), expected.detach().numpy()) < 1e-4
     cli("export", "run", "--format=torchvision", "--out=net.pth")
     net.load_state_dict(torch.load("net.pth"), strict=True)
+
+
+def test_a_readout_is_exported_as_fc_with_a_program_that_mirrors(cli, pictures):
+    changes = {"model.name": "resnet18", "model.readout": True, "train.epochs": 0}
+    cli(pictures, "--workdir=run", *flags(changes | {"model.stem": "imagenet"}))
+    files, program = sorted(pictures.glob("val/red/*")), {}
+    exec(cli("export", "run", "--format=torchvision", "--out=net.pth").out, program)
+    assert (program["embed"](files) * instdisc_jax.load("run").embed(files)).sum(1).min() > 0.99
 
 
 def test_a_pickle_that_would_run_code_is_refused(cli, tmp_path):

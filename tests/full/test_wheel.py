@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import sys
 
-from support import AS_USERS_RUN, ROOT, flags
+from support import ROOT, flags
 
 
 def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_checkout(tmp_path):
@@ -14,11 +14,11 @@ def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_che
     shutil.rmtree(source)
 
     def run(*command):
-        environment = os.environ | AS_USERS_RUN | {"PYTHONPATH": str(site)}
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "PYTHONPATH": str(site)}
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
     assert str(site) in run(sys.executable, "-c", "import instdisc_jax; print(instdisc_jax)")
-    options = flags({"train.epochs": 1, "train.batch_size": 200})
+    options = flags({"train.epochs": 1, "data.fraction": 0.02})
     assert "raw pixels" in run(site / "bin/instdisc", "train", "demo", *options)
     assert "report.html" in run(site / "bin/instdisc", "report", "runs/demo-demo")
     results = {"bank_only": "equal NumPy", "own_encoder": "same bank", "own_loss": "Margin 0.10"}

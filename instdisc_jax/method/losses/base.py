@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Scalar
 
@@ -63,11 +64,13 @@ def ramped(loss: Loss, steps: float) -> Loss:
     """Returns `loss` with a weight that rises from 0 to 1 over `steps` steps.
 
     For terms on the bank: rows are stale while the encoder changes fast, and fresher as it settles.
+    Only the gradient is weighted, so that the value falls as a run learns.
     """
 
     def apply(state: State, *arguments: Any) -> Result:
         value, new = loss.apply(state, *arguments)
         taken = state["ramp_steps"]
-        return value * jnp.minimum(taken / steps, 1), new | {"ramp_steps": taken + 1}
+        fixed, weight = jax.lax.stop_gradient(value), jnp.minimum(taken / steps, 1)
+        return fixed + weight * (value - fixed), new | {"ramp_steps": taken + 1}
 
     return Loss(lambda key, bank: dict(**loss.init(key, bank), ramp_steps=jnp.int32(0)), apply)

@@ -54,8 +54,8 @@ def _fresh(temperature: Any, steps: Any, *more: tuple[float, Loss]) -> Loss:
 
 
 def _relatives(temperature: Any, steps: Any) -> Loss:
-    bank = losses.ramped(losses.without_relatives(_bank(temperature), NEGATIVES, 5), steps)
-    return losses.weighted_sum((1, losses.fresh_keys(temperature, NEGATIVES, 5)), (0.5, bank))
+    fresh, bank = trials.without_relatives(temperature, NEGATIVES, 5)
+    return losses.weighted_sum((1, fresh), (0.5, losses.ramped(bank, steps)))
 
 
 ARMS = {
@@ -71,7 +71,7 @@ ARMS = {
     ),
     "Those without relatives": Arm(2, _relatives),
 }
-ARMS = sized(ARMS, {name: ARMS[name] for name in list(ARMS)[::5]})
+ARMS = sized(ARMS, {name: ARMS[name] for name in (list(ARMS)[0], *list(ARMS)[-2:])})
 
 
 def _settings(views: int = 2, seed: int = 0) -> Settings:
@@ -129,7 +129,7 @@ def _images(source: str, part: str) -> tuple[np.ndarray, Split, np.ndarray]:
 def _step_seconds(batch: int) -> dict[str, float]:
     """Returns each arm's time for a step. The arms take turns."""
     given = devices.split({"index": np.arange(batch), "images": np.ones((batch, 32, 32, 3), "u1")})
-    numbers = devices.replicate(tuple(np.float32([0.01, 0.1, 100])))
+    numbers = devices.replicate(tuple(map(np.float32, (0.01, 0.1, 100))))
     states, times = {name: _start(0) for name in ARMS}, {name: list[float]() for name in ARMS}
     for _, name in itertools.product(range(sized(20, 2)), ARMS):
         start = time.process_time()
@@ -144,7 +144,7 @@ def _run(
     """Trains an arm, and returns the kNN accuracy on `part` of its read-out and of its head."""
     (pixels, train, known), (_, queries, wanted) = _images(source, "train"), _images(source, part)
     s, state = _settings(seed=seed), _start(seed)
-    numbers = devices.replicate(tuple(np.float32([*pair, steps])))
+    numbers = devices.replicate(tuple(map(np.float32, (*pair, steps))))
     for index in trials.visits(IMAGES, batch, steps, seed, ARMS[name].window) if steps else ():
         state = _step(name)(
             state, devices.split({"index": index, "images": pixels[index]}), *numbers
@@ -164,7 +164,8 @@ def main() -> None:
     options.add_argument("--seconds", type=float, default=15, help="of steps, for each run")
     given = options.parse_args()
 
-    def row(*arm: Any) -> list[Any]:
+    def row(name: str, batch: int, steps: int, pair: tuple[float, float]) -> list[Any]:
+        arm = name, batch, steps, pair
         return [[pool.submit(_run, x, "test", *arm, seed) for seed in SEEDS] for x in given.sources]
 
     with one_core_each() as pool:

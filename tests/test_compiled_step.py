@@ -35,7 +35,7 @@ def arguments(config, num_instances):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"loss.relatives": 2},
+        {"loss.soft_weight": 1.0},
         {"loss.name": "nce", "loss.shared_negatives": False},
         {"loss.name": "softmax"},
         {"bank.dtype": "bfloat16"},
@@ -96,7 +96,7 @@ def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"loss.relatives": 2},
+        {"loss.soft_weight": 1.0},
         {"loss.name": "nce", "loss.shared_negatives": False},
         {"loss.name": "softmax"},
         {"loss.name": "parametric"},

@@ -132,9 +132,6 @@ def test_the_public_step_trains_a_plain_function_without_pmap():
 
 
 def test_settings_that_cannot_work_are_refused():
-    with pytest.raises(ValueError, match="shared_negatives"):
-        loss = losses.without_relatives(LOSSES["per image"], 64, 3)
-        jax.eval_shape(lambda: own_step(loss, 101, None, None, jnp.ones((2, 8)), jnp.arange(2)))
     with pytest.raises(TypeError, match="log_z"):
         losses.weighted_sum(*[(1, LOSSES["per image"])] * 2).init(KEY, None)
 

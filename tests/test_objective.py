@@ -33,12 +33,9 @@ def formula(features, drawn, log_z, o):
     table = np.float64(CLASSIFIER if o["name"] == "parametric" else BANK)
     losses = []
     for view, i in np.ndindex(features.shape[:2]):
-        f, own, kept, cutoff = features[view, i], BANK[INDEX[i]], drawn[i], np.inf
+        f, own, kept = features[view, i], BANK[INDEX[i]], drawn[i]
         scores = table @ f / o["temperature"]
         positive = scores[INDEX[i]]
-        if o["relatives"]:
-            cutoff = np.sort(BANK[kept[kept != INDEX[i]]] @ own)[-o["relatives"]] - 1e-6
-            kept = kept[BANK[kept] @ own < cutoff]
         if o["name"] == "nce":
             p = np.exp(scores - log_z)
             h = p / (p + M / N)
@@ -49,7 +46,7 @@ def formula(features, drawn, log_z, o):
         loss = o["bank_weight"] * loss + o["proximal"] * np.square(f - own).sum()
         if o["batch_weight"]:
             keys = np.delete(features, view, 0).mean(0) @ f / o["temperature"]
-            counted = (np.arange(B) == i) | VALID & (BANK[INDEX] @ own < cutoff)
+            counted = (np.arange(B) == i) | VALID
             loss += o["batch_weight"] * (logsumexp(keys[counted]) - keys[i])
         losses += [loss] * int(VALID[i])
     return np.mean(losses)
@@ -62,11 +59,10 @@ def formula(features, drawn, log_z, o):
         (1, {"shared_negatives": True, "z_momentum": 0.9, "proximal": 3.0}),
         (2, {"name": "infonce"}),
         (2, {"on_cpu": False}),
-        (1, {"shared_negatives": True, "relatives": 2}),
         (1, {"name": "softmax"}),
         (1, {"name": "parametric"}),
         (3, {"name": "infonce", "shared_negatives": True, "bank_weight": 0.5, "batch_weight": 1.0}),
-        (2, {"name": "infonce", "shared_negatives": True, "batch_weight": 1.0, "relatives": 3}),
+        (2, {"name": "infonce", "shared_negatives": True, "batch_weight": 1.0}),
     ],
     ids=str,
 )

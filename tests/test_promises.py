@@ -1,5 +1,6 @@
 """Released programs keep working, and released runs keep opening."""
 
+import json
 import runpy
 import shutil
 import sys
@@ -14,10 +15,13 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.slow
-def test_a_program_for_the_first_release_runs_unchanged(pictures, tmp_path, monkeypatch, capsys):
+def test_a_program_for_the_first_release_runs(pictures, tmp_path, monkeypatch, capsys):
+    """The changelog has one upgrade step for it."""
+    program = (HERE / "released.py").read_text().replace(" loss.relatives=1", "")
+    (tmp_path / "released.py").write_text(program)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["released.py", str(pictures)])
-    runpy.run_path(str(HERE / "released.py"))
+    runpy.run_path("released.py")
     assert capsys.readouterr().out.endswith('["classes", "embeddings", "ids", "labels"]\n')
 
 
@@ -33,3 +37,16 @@ def test_a_stored_run_opens_and_resumes(tmp_path, name):
     instdisc_jax.train(run.config, workdir)
     np.testing.assert_allclose(instdisc_jax.load(workdir).bank, expected["final_bank"], atol=1e-2)
     np.testing.assert_array_equal(instdisc_jax.load(workdir, 3).bank, expected["bank"])
+
+
+def test_a_run_that_dropped_relatives_opens_and_goes_on_without(tmp_path):
+    expected, workdir = np.load(HERE / "format_2/expected.npz"), tmp_path / "run"
+    path = shutil.copytree(HERE / "format_2/run", workdir) / "run.json"
+    content = json.loads(path.read_text())
+    content["config"]["loss"]["relatives"] = 2
+    path.write_text(json.dumps(content))
+    run = instdisc_jax.load(workdir)
+    np.testing.assert_allclose(run.embed(expected["images"]), expected["embeddings"], atol=1e-5)
+    run.config.train.stop_after_steps = 4
+    instdisc_jax.train(run.config, workdir)
+    assert instdisc_jax.load(workdir).step == 4

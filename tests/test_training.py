@@ -91,10 +91,10 @@ def test_labels_make_no_difference_to_the_weights(pictures, tmp_path):
     train = dataclasses.replace(dataset.train, label=lambda row: int(shuffled[row]))
     other = dataclasses.replace(dataset, splits=dataset.splits | {"train": train})
     for name, data in ("true", dataset), ("shuffled", other):
-        training.train_on(data, small({"loss.relatives": 2}), paths.locate(tmp_path / name))
+        training.train_on(data, small(), paths.locate(tmp_path / name))
     assert_same(stored(tmp_path / "true"), stored(tmp_path / "shuffled"))
     logs = [metrics.read(tmp_path / name) for name in ("true", "shuffled")]
-    purities = [[record["relatives_same_class"] for record in log] for log in logs]
+    purities = [log[-1]["nearest_same_class"] for log in logs]
     assert purities[0] != purities[1]
 
 
@@ -239,7 +239,7 @@ def test_the_papers_presets_have_the_papers_settings():
     for name in "imagenet", "imagenet_resnet18", "cifar10":
         loss, o, augment, head = settings(name, "loss", "optim", "augment", "model.head")
         assert (loss.name, loss.negatives, loss.z_momentum, head) == ("nce", 4096, 1, "linear")
-        assert not (loss.shared_negatives or loss.batch_weight or loss.relatives or loss.proximal)
+        assert not (loss.shared_negatives or loss.batch_weight or loss.soft_weight or loss.proximal)
         assert (augment.views, augment.min_area, augment.color_strength) == (1, 0.2, 0.4)
         rate = optim.schedule(o.schedule, o.learning_rate, 200, o.warmup, o.milestones)
         assert [rate(e) for e in (0, 119, 120, 160)] == pytest.approx([0.03, 0.03, 0.003, 0.0003])

@@ -18,7 +18,6 @@ from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
 
-_MOST_LOOKUPS = 1024  # A label may cost reading its image.
 _SAMPLE, _NEAREST = 512, 10
 
 
@@ -44,10 +43,10 @@ class Monitor:
         self._reviewed = self._unlabelled = False
 
     def __call__(self, state: State, values: dict[str, Any], evaluating: bool) -> dict[str, float]:
-        found = self._relatives(values["relatives"]) if "relatives" in values else {}
-        if evaluating:
-            found |= self._bank(state, values["bank_similarity"]) | self._knn(state)
-        return {name: x for name, x in values.items() if not np.ndim(x)} | found
+        scalars = {name: x for name, x in values.items() if not np.ndim(x)}
+        if not evaluating:
+            return scalars
+        return scalars | self._bank(state, values["bank_similarity"]) | self._knn(state)
 
     @functools.cached_property
     def _labels(self) -> Int[np.ndarray, " N"]:
@@ -93,12 +92,3 @@ class Monitor:
         accuracy = results.accuracy(ranked, labels)
         log.info("kNN against the bank, %s: %.1f%%.", words, accuracy["top1"])
         return {"bank_knn_top1": accuracy["top1"], "bank_knn_top5": accuracy["top5"]}
-
-    def _relatives(self, rows: Int[np.ndarray, "B 1+K"]) -> dict[str, float]:
-        """Returns the percentage of relatives that share their image's class."""
-        if not self._dataset.classes:
-            return {}
-        rows = rows[rows[:, 0] >= 0][: max(_MOST_LOOKUPS // rows.shape[1], 1)]
-        labels = self._split.labels(rows.ravel()).reshape(rows.shape)
-        same = (labels[:, 1:] == labels[:, :1])[(labels[:, 1:] >= 0) & (labels[:, :1] >= 0)]
-        return {"relatives_same_class": float(100 * same.mean())} if same.size else {}

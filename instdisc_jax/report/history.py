@@ -19,7 +19,6 @@ _TITLES = {
     "bank_similarity": "Similarity of a bank row to its fresh embedding",
     "bank_dimensions": "Dimensions that the bank's rows spread over",
     "nearest_same_class": "Nearest negatives in the same class, %",
-    "relatives_same_class": "Relatives in the same class, %",
     "learning_rate": "Learning rate",
     "images_per_second": "Images per second",
 }

@@ -134,7 +134,9 @@ def read_manifest(path: epath.Path) -> Manifest:
         if not isinstance(content.get(key), kind):
             raise _damaged(path / "run.json", f"it has no {key}")
     try:
-        check_values(values := flatten(content["config"]))
+        values = flatten(content["config"])
+        values.pop("loss.relatives", None)  # Of formats 1 and 2. It has no part in the state.
+        check_values(values)
         for name, facts in KEYS.items():
             if name not in values and facts.since == 1 and not facts.free:
                 raise InputError(f"it has no {name}")

@@ -58,10 +58,6 @@ def check_combinations(s: Settings, new_run: bool) -> None:
     if loss.batch_weight:
         several = augment.views + augment.small_views > 1
         require(several, "augment.views", "2 or more, or else loss.batch_weight 0")
-    if loss.relatives:
-        sampled = loss.shared_negatives and loss.name not in ("softmax", "parametric")
-        require(sampled, "loss.relatives", "0 unless nce or infonce draws shared negatives")
-        require(loss.relatives < loss.negatives, "loss.relatives", "below loss.negatives")
     if model.startswith(("vit_", "alexnet")):
         require(not augment.size, "augment.size", f"0 for {model}")
         require(not augment.small_views, "augment.small_views", f"0 for {model}")

@@ -139,7 +139,6 @@ class Loss:
     proximal: float = _key(0.0, _NOT_NEGATIVE, "The weight of the squared distance from the row")
     bank_weight: float = _key(1.0, _NOT_NEGATIVE, "Of the bank term")
     batch_weight: float = _key(0.0, _NOT_NEGATIVE, "Of InfoNCE between the views of the batch")
-    relatives: int = _key(0, _NOT_NEGATIVE, "Drop so many negatives, the nearest to the own row")
     soft_weight: float = _key(0.0, _NOT_NEGATIVE,
         "Of soft targets over drawn rows", auto=True, since=2)
     soft_temperature: float = _key(0.05, _POSITIVE, "Of those targets; below τ", since=2)

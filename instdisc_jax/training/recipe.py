@@ -82,13 +82,11 @@ def loss(s: Settings, steps: int = 1) -> Loss:
     )
     if not isinstance(total, Loss):
         raise InputError(f"loss.name={c.name} must give a method.Loss, not {type(total)}.")
-    if c.relatives:
-        total = losses.without_relatives(total, c.negatives, c.relatives)
     soft = losses.soft_targets(c.temperature, c.negatives, c.soft_temperature)
     others = (c.proximal, losses.proximal()), (c.soft_weight, soft)
     total = losses.weighted_sum((c.bank_weight, total), *(term for term in others if term[0]))
     total = losses.ramped(total, c.ramp * steps) if c.ramp else total
-    fresh = c.batch_weight, losses.fresh_keys(c.temperature, c.negatives, c.relatives)
+    fresh = c.batch_weight, losses.fresh_keys(c.temperature)
     return losses.weighted_sum((1, total), fresh) if c.batch_weight else total
 
 

@@ -12,6 +12,7 @@ from instdisc_jax.config import preset
 def get_config() -> ConfigDict:
     config = preset("auto")
     config.data = preset("cifar10").data
+    config.data.eval_fit = "whole"  # As the gallery does, whose embeddings `eval` then reuses.
     config.augment.views, config.augment.size = 4, 16
     config.augment.min_area, config.augment.max_area = 0.2, 0.6
     config.augment.gamma = 0.0

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _WARM, _MOST_STEPS = 3, 500
 _TIMED, _MOST_TIMED = 0.015, 20  # The share of the budget that is spent on timing, and its seconds.
-_SPARE = 0.97  # For logs, checkpoints, and changes in the machine's load.
+_SPARE = 0.92  # For logs and checkpoints, and since a long run is slower than a few steps.
 _FORWARD = 0.4  # Of a training pass.
 
 clock = time.monotonic

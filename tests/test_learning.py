@@ -11,6 +11,7 @@ from instdisc_jax.runs.embedding import Embedder, untrained
 
 SHORT = {"data.source": "demo", "data.fraction": 0.2, "data.image_size": 16}
 SHORT |= {"train.batch_size": 40, "loss.negatives": 64, "eval.every_epochs": 0}
+SHORT |= {"model.readout": False}  # It would help an untrained encoder too.
 # A thousand images are too few for the paper's frozen Z and its rate.
 PAPER = {"model.name": "tiny", "loss.z_momentum": 0.9, "optim.learning_rate": 0.003}
 PAPER |= {"augment.min_area": 0.7, "train.epochs": 15}

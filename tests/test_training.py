@@ -35,12 +35,13 @@ from instdisc_jax.training import train as training
 
 @pytest.mark.slow
 def test_the_demo_learns(cli):
-    command = [sys.executable, ROOT / "main.py", "train", "demo", "--config.train.epochs=2"]
+    short = "demo", "--config.train.epochs=2", "--config.model.readout=false"
+    command = [sys.executable, ROOT / "main.py", "train", *short]
     lines = subprocess.check_output(command, env=os.environ | AS_USERS_RUN, text=True).splitlines()
     trained, untrained, _, best_pixels = (float(line.split()[-1][:-1]) for line in lines[1:])
     assert trained > untrained + 5
     assert best_pixels == 81.7
-    assert "finished" in cli("demo", "--config.train.epochs=2", "--config.eval.baselines=false").err
+    assert "finished" in cli(*short, "--config.eval.baselines=false").err
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ from benchmarks.measuring import (
 )
 from instdisc_jax.data.decode import Photo, Unreadable
 
-STREAMED = {"data.image_size": 32, "data.stored_size": 0, "train.batch_size": 64}
+STREAMED: dict[str, object] = {"data.image_size": 32, "data.stored_size": 0, "train.batch_size": 64}
+STREAMED |= {"model.name": "swift", "model.readout": False, "augment.views": 2}
 
 
 def _train(folder: Path, workdir: Path, changes: dict[str, float]) -> list[str]:

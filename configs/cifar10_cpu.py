@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
     config.optim.learning_rate = 0.015
     config.optim.weight_decay = 0.1
     config.train.batch_size = 128
-    config.train.epochs = 30
+    config.train.epochs = 42
     config.eval.k = 200
     config.eval.temperature = 0.07
     config.eval.every_epochs = 20

@@ -38,12 +38,15 @@ def test_two_processes_train_and_evaluate_as_one(cli, pictures, tmp_path):
     changes = {"data.stored_size": 0, "loss.name": "nce", "loss.shared_negatives": False}
     # BatchNorm over only a few images would magnify the rounding of sums tenfold at each step.
     changes |= {"train.batch_size": 40, "train.epochs": 10, "optim.learning_rate": 0.001}
+    changes |= {"model.readout": True}
     one, two = tmp_path / "one", tmp_path / "two"
     pair = spawn_pair(*train(pictures, two, 10, changes))
     cli(*train(pictures, one, 10, changes))
     first, second = finish(*pair)
     assert "kNN against the bank" in first.err and "kNN" not in second.err
     assert_same(stored(two), stored(one), 1e-5)
+    centres = (instdisc_jax.load(x).stats["readout"]["centre"] for x in (one, two))
+    assert_same(*centres, 1e-4)
     assert logged_steps(two) == list(range(1, 11))
     assert metrics.read(two)[-1]["bank_knn_top1"] == metrics.read(one)[-1]["bank_knn_top1"]
     for protocol in "knn", "svm":

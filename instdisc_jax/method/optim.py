@@ -66,7 +66,7 @@ def schedule(
     drops = [round(share * steps) for share in milestones]
     decay = {
         "step": lambda step: 0.1 ** sum(1.0 * (step >= drop) for drop in drops),
-        "cosine": optax.cosine_decay_schedule(1.0, steps),
+        "cosine": optax.cosine_decay_schedule(1.0, max(steps, 1)),
         "linear": optax.linear_schedule(1.0, 0.0, steps),
     }[name]
 

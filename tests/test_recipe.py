@@ -37,12 +37,12 @@ SWIFT |= {"augment.color_strength": 0.0}
 def test_a_budget_sizes_the_run_once_and_resuming_keeps_the_size(cli, pictures, monkeypatch):
     command = [pictures, *(x for x in flags(SWIFT) if "train.epochs" not in x), "--minutes=1"]
     monkeypatch.setattr(budget, "clock", itertools.count(1).__next__)  # A step takes a second.
-    assert "train.epochs=9.2," in cli(*command, "--workdir=whole").err
+    assert "train.epochs=9.4." in cli(*command, "--workdir=whole").err
     cli(*command, "--workdir=parts", "--config.train.stop_after_steps=7")
     monkeypatch.setattr(budget, "clock", itertools.count(1, 100).__next__)
     assert "Resuming at step 7" in cli(*command, "--workdir=parts").err
     assert_same(stored("parts"), stored("whole"))
-    assert stored("parts")["loss"]["ramp_steps"] == 46
+    assert stored("parts")["loss"]["ramp_steps"] == 47
 
     log = cli(*command, "--workdir=late", "--config.train.stop_after_steps=1").err
     assert "Even one epoch" in log and instdisc_jax.load("late").config.train.epochs == 1

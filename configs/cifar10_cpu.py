@@ -1,7 +1,6 @@
-"""CIFAR-10 from nothing, in under an hour on two CPU cores: 79.6% kNN with the flags below.
+"""CIFAR-10 from nothing, in about 40 minutes on two CPU cores.
 
 python main.py --config=configs/cifar10_cpu.py [--config.data.source=FOLDER] [--minutes=N]
-instdisc eval RUN --layer=grid --whiten --mirror
 """
 
 from ml_collections import ConfigDict

@@ -50,3 +50,10 @@ def test_a_run_that_dropped_relatives_opens_and_goes_on_without(tmp_path):
     run.config.train.stop_after_steps = 4
     instdisc_jax.train(run.config, workdir)
     assert instdisc_jax.load(workdir).step == 4
+
+
+def test_a_stored_readout_embeds_as_it_did():
+    """Its matrix fits only the layer `inner` as that was defined."""
+    expected = np.load(HERE / "format_3_readout/expected.npz")
+    run = instdisc_jax.load(HERE / "format_3_readout/run")
+    np.testing.assert_allclose(run.embed(expected["images"]), expected["embeddings"], atol=1e-4)

@@ -7,7 +7,9 @@ from support import ROOT, flags
 
 
 def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_checkout(tmp_path):
-    unwanted = shutil.ignore_patterns(".*", "build", "checkpoints", "*.egg-info", "tests")
+    unwanted = shutil.ignore_patterns(
+        ".*", "build", "checkpoints", "*.egg-info", "tests", "cifar10"
+    )
     source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted), tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site]
     subprocess.run([*install, source], check=True)

@@ -9,9 +9,7 @@ from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.evaluate import knn, labelled, readout, results
 from instdisc_jax.runs import embedding
-from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
-from instdisc_jax.settings.keys import Settings
 
 KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
@@ -40,18 +38,15 @@ def left_out_accuracy(
     return results.accuracy(knn.leave_one_out(points, labels, k, temperature), labels)["top1"]
 
 
-def untrained(settings: Settings, split: Split) -> Embedder:
-    """Returns the encoder that training starts from, with a read-out if the run fits one."""
-    return readout.embedder(settings, devices.replicate(embedding.untrained(settings)), split)
-
-
 def compare(run: Run, dataset: Dataset) -> str:
     config, splits = run.settings, (dataset.train, labelled.test_split(dataset))
     labels = [labelled.all_labels(split) for split in splits]
     labelled.review(dataset, labels[0], labels[1], dataset.train)
     (k, words), temperature = labelled.usable_k(config.eval.k, labels[0]), config.eval.temperature
     data = config.data
-    encoders = {"trained": run.embedder(), "untrained": untrained(config, dataset.train)}
+    start = devices.replicate(embedding.untrained(config))
+    untrained = readout.embedder(config, start, dataset.train)
+    encoders = {"trained": run.embedder(), "untrained": untrained}
     rows = {}
     for name, embedder in encoders.items():
         train, test = (labelled.examples(embedder, split) for split in splits)

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
+from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Numbered, Split
-from instdisc_jax.evaluate import baselines
+from instdisc_jax.evaluate import baselines, readout
 from instdisc_jax.evaluate.monitor import dimensions
 from instdisc_jax.gallery import store
 from instdisc_jax.gallery.store import Gallery
@@ -100,7 +101,7 @@ def gather(
         if pictures:
             # A read-out helps an untrained encoder too, so it gets one if the run has one.
             alike = settings.replace({"model.readout": "readout" in run.stats})
-            control = baselines.untrained(alike, pictures)
+            control = readout.embedder(alike, devices.replicate(start), pictures)
             embedders[UNTRAINED] = dataclasses.replace(control, framing=embedders[OURS].framing)
             points[UNTRAINED] = embedders[UNTRAINED](pictures).values[: len(rows)]
 

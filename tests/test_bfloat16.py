@@ -35,6 +35,7 @@ def test_the_processors_flags_choose_the_path(tmp_path, monkeypatch, flags, expe
 
 OPERATIONS = {
     "winograd": (lambda k, x, w: k.convolve(x, w, 1, 1), (2, 8, 8, 72), (3, 3, 72, 80)),
+    "dense": (lambda k, x, w: k.convolve(x, w, 1, 1), (2, 2, 2, 72), (3, 3, 72, 80)),
     "patches": (lambda k, x, w: k.convolve(x, w, 2, 1), (2, 8, 8, 72), (3, 3, 72, 80)),
     "matmul": (lambda k, x, w: k.matmul(x, w), (20, 32), (32, 16)),
     "attention": (lambda k, q, v: k.attention(q, v, v), (2, 5, 2, 64), (2, 9, 2, 64)),

@@ -11,7 +11,8 @@ from instdisc_jax.models import convolution
 # Batch, height, width, inputs, outputs, kernel, stride, padding; and the bytes of a chunk.
 CHOSEN = [
     (7, 8, 8, 16, 16, 3, 1, 1, 1),  # Winograd, an image at a time.
-    (6, 2, 2, 24, 16, 3, 1, 1, 2**20),  # Tiles of 2.
+    (6, 2, 2, 24, 16, 3, 1, 1, 2**20),  # As a dense layer.
+    (6, 2, 1, 24, 16, 3, 1, 1, 2**20),  # Tiles of 2.
     (5, 3, 6, 16, 20, 3, 1, 1, 2**20),  # Tiles of 3.
     (3, 1, 1, 16, 8, 3, 1, 1, 2**20),  # Only the kernel's centre counts.
     (3, 2, 2, 3, 8, 7, 2, 3, 2**20),  # A map smaller than the kernel.

@@ -2,7 +2,8 @@
 
 There, XLA's gradient for the weights runs at a fraction of its matrix product's rate, and a map
 smaller than the kernel takes a hundred times too long. So each pass is written here as products:
-by Winograd's algorithm where it applies, and else of the kernel with the input's patches.
+by Winograd's algorithm where it applies, and else of the kernel with the input's patches or, on
+the smallest maps, with the whole input.
 """
 
 import functools
@@ -35,6 +36,8 @@ def convolve(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
     if min(kernel.shape[2:]) <= _NARROW:
         matmul = jnp.matmul
+    if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[1:3] == (2, 2):
+        return _as_dense_layer(matmul, x, kernel)
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
         return _winograd(matmul, x, kernel)
     return _by_patches(matmul, x, kernel, stride, padding)
@@ -45,6 +48,13 @@ def by_xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     return lax.conv_general_dilated(
         x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layouts
     )
+
+
+def _as_dense_layer(matmul: Product, x: Float[Array, "b 2 2 C"], kernel: Kernel) -> Maps:
+    """Joins every pixel to every pixel: as few multiplications as Winograd's, and no transforms."""
+    taps = [kernel[1 - row : 3 - row, 1 - column : 3 - column] for row, column in np.ndindex(2, 2)]
+    matrix = jnp.stack(taps, 3).reshape(4 * x.shape[3], -1)
+    return matmul(x.reshape(len(x), -1), matrix).reshape(len(x), 2, 2, -1)
 
 
 def _in_chunks(

@@ -54,18 +54,21 @@ def add_peer_flags(options: argparse.ArgumentParser) -> None:
     options.add_argument("--float32", action="store_true", help="no bfloat16, on either side")
 
 
-def _bfloat16_is_quick() -> bool:
+def _hardware() -> tuple[bool, bool]:
+    """Returns whether the device is a CPU, and whether it has bfloat16 instructions."""
     from instdisc_jax.method import hardware
 
-    return hardware.current() is not hardware.CPU
+    return hardware.current().is_cpu, hardware.current() is not hardware.CPU
 
 
 def peer_kinds(given: argparse.Namespace) -> tuple[bool, list[str]]:
     """Returns whether both sides may use bfloat16, and the ways to run PyTorch."""
-    half = not given.float32 and apart(_bfloat16_is_quick)
+    is_cpu, has_bfloat16 = apart(_hardware)
+    half = has_bfloat16 and not given.float32
     print(f"{processor()}; {'with' if half else 'without'} bfloat16", flush=True)
     kinds = ["eager"] if given.eager else ["eager", "compiled"]
-    return half, kinds + [f"{kind} autocast" for kind in kinds if half]
+    full = kinds if is_cpu or not half else []  # Only on a CPU can float32 be the quicker.
+    return half, full + [f"{kind} autocast" for kind in kinds if half]
 
 
 class Spread(NamedTuple):

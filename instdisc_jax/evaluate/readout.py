@@ -53,7 +53,7 @@ def _viewer(augment: Augmentation) -> devices.Pmapped:
     return devices.pmap(view)
 
 
-def fit(s: Settings, weights: Any, split: Split) -> Weights:
+def _fit(s: Settings, weights: Any, split: Split) -> Weights:
     """Returns the read-out for these mapped params and stats, from a sample of `split`."""
     embedder = dataclasses.replace(Embedder.of(s, weights, "inner"), mirror=s.augment.flip)
     side, area = s.data.image_size, max(s.augment.min_area, _LEAST_AREA)
@@ -75,7 +75,11 @@ def fit(s: Settings, weights: Any, split: Split) -> Weights:
     return {name: devices.from_all_hosts(x[None])[0] for name, x in readout.items()}
 
 
+def if_asked(s: Settings, weights: Any, split: Split) -> Weights:
+    """Returns the mapped read-out under the key "readout", or nothing without `model.readout`."""
+    return {"readout": devices.replicate(_fit(s, weights, split))} if s.model.readout else {}
+
+
 def embedder(s: Settings, weights: Any, split: Split) -> Embedder:
     """Returns what embeds if a run on `split` ends with these mapped params and stats."""
-    fitted = {"readout": devices.replicate(fit(s, weights, split))} if s.model.readout else {}
-    return Embedder.of(s, (weights[0], weights[1] | fitted))
+    return Embedder.of(s, (weights[0], weights[1] | if_asked(s, weights, split)))

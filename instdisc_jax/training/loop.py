@@ -83,7 +83,7 @@ def run(
                 health.check(step, values)
             saver.check()
             if step == last:
-                state = with_readout(s, state, split)
+                state |= readout.if_asked(s, (state["params"], state["stats"]), split)
             if saving:
                 if writer:
                     writer.flush()
@@ -94,14 +94,6 @@ def run(
             progress.restart_clock(step, feed.idle_seconds)
     if stopping:
         raise Stopped(f"Saved step {step} and stopped. Run the same command to go on.")
-
-
-def with_readout(s: Settings, state: State, split: Split) -> State:
-    """Returns the final state, with a read-out if the settings ask for one."""
-    if not s.model.readout:
-        return state
-    fitted = readout.fit(s, (state["params"], state["stats"]), split)
-    return state | {"readout": devices.replicate(fitted)}
 
 
 def _profiled(

@@ -18,7 +18,7 @@ from instdisc_jax.data import loading, order, paths
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import baselines
+from instdisc_jax.evaluate import baselines, readout
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.gallery import store
 from instdisc_jax.method.step import State
@@ -110,7 +110,8 @@ def train_on(
             monitor = Monitor(settings, dataset, split)
             loop.run(settings, path, split, survey.channels, monitor, state, steps)
         elif not stored:  # An adapter that is only fitted, or an untrained control.
-            _save_unstepped(path, split, loop.with_readout(settings, state, split))
+            state |= readout.if_asked(settings, (state["params"], state["stats"]), split)
+            _save_unstepped(path, split, state)
         if (step := max(step, steps.stop)) < last:
             log.info("%s is saved at step %d of %d.", path, step, last)
             return

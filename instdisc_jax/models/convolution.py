@@ -81,11 +81,12 @@ def _in_chunks(
     return step(count // size, done, count % size) if count % size else done
 
 
-def _outer_sum(
-    matmul: Product, a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]
-) -> Float[Array, "*P A B"]:
-    """Returns aᵀ b. XLA transposes the first factor, so that is made the narrower."""
-    return matmul(b.mT, a).mT if a.shape[-1] > b.shape[-1] else matmul(a.mT, b)
+def _outer_sum(a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]) -> Float[Array, "*P A B"]:
+    """Returns aᵀ b. XLA transposes the first factor, so that is made the narrower.
+
+    It is always in float32: transposing to bfloat16 costs more than the product saves.
+    """
+    return (b.mT @ a).mT if a.shape[-1] > b.shape[-1] else a.mT @ b
 
 
 # By patches.
@@ -138,7 +139,7 @@ def _by_patches_backward(
     def backward(x: Maps, dy: Maps) -> tuple[Maps, Float[Array, "k*k*C K"]]:
         rows, window = dy.reshape(-1, dy.shape[3]), (len(kernel), stride, padding)
         dx = _add_patches(matmul(rows, matrix.T).reshape(*dy.shape[:3], -1), x, *window)
-        return dx, _outer_sum(matmul, _patches(x, *window), rows)
+        return dx, _outer_sum(_patches(x, *window), rows)
 
     # The patches of a 1 × 1 kernel are the input itself, and need no chunks.
     floats = dy.shape[1] * dy.shape[2] * len(matrix) if len(kernel) > 1 else 1
@@ -232,9 +233,8 @@ def _winograd_backward(
 
     def backward(dy: Maps, x: Maps) -> tuple[Maps, Float[Array, "n*n C K"]]:
         spread = _spread(b, dy, m)
-        return _collect(matmul(spread, weights.mT), x, m), _outer_sum(
-            matmul, _spread(a, x, m), spread
-        )
+        dx = _collect(matmul(spread, weights.mT), x, m)
+        return dx, _outer_sum(_spread(a, x, m), spread)
 
     dx, dw = _in_chunks(backward, _tile_floats(x, kernel, m), weights, dy, x)
     return dx, _both_sides(turned.T, dw.reshape(len(g), len(g), *dw.shape[1:])).reshape(

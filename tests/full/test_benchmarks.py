@@ -84,6 +84,25 @@ def test_a_benchmark_runs_to_its_end(run_benchmark, pictures, trained, name):
     assert words in run_benchmark(f"benchmarks.{name}", *arguments)
 
 
+@pytest.mark.parametrize(
+    ("is_cpu", "has_bfloat16", "float32", "kinds"),
+    [
+        (True, False, False, ["eager"]),
+        (True, True, False, ["eager", "eager autocast"]),
+        (False, True, False, ["eager autocast"]),
+        (False, True, True, ["eager"]),
+    ],
+)
+def test_peers_run_in_each_precision_that_may_be_quickest(
+    monkeypatch, is_cpu, has_bfloat16, float32, kinds
+):
+    monkeypatch.syspath_prepend(ROOT)
+    measuring = importlib.import_module("benchmarks.measuring")
+    monkeypatch.setattr(measuring, "apart", lambda _: (is_cpu, has_bfloat16))
+    given = types.SimpleNamespace(eager=True, float32=float32)
+    assert measuring.peer_kinds(given) == (has_bfloat16 and not float32, kinds)
+
+
 def test_the_commands_of_a_gpu_rehearsal_all_work(run_benchmark, pictures):
     Path("python").write_text('#!/bin/sh\nprintf "%s\\0" "$@" >> calls; printf "\\1" >> calls\n')
     Path("python").chmod(0o755)

@@ -9,6 +9,7 @@ from instdisc_jax.settings.keys import AUTO, KEYS, MODELS, Settings, Values
 
 # Pixels to train on, weighted by the model's cost: about `_BUDGET_MINUTES` of a core or a device.
 _CORE_BUDGET, _ACCELERATOR_BUDGET, _BUDGET_MINUTES = 3.0e8, 2.0e12, 3.5
+_SWIFT_BUDGETS = 4  # That a new swift takes on a CPU. After one, it is still learning fast.
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
 _SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are too stale.
 _FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
@@ -189,6 +190,7 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
 
     # XLA gains little from more than eight cores.
     budget = standard * (min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices)
+    budget *= _SWIFT_BUDGETS if swift and machine.is_cpu and not v["init"] else 1
     epochs = machine.epochs_in_time if v["train.minutes"] else _epochs_for(budget, v, data.images)
     choose("train.epochs", 0 if _adapts(v) else epochs)
     return v

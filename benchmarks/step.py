@@ -20,7 +20,7 @@ from benchmarks.measuring import (
 # JAX and PyTorch are imported where they are used, so that a process's memory holds only one.
 
 # The views and the loss of `swift_torch`.
-AS_PEER = {"augment.views": 2, "augment.size": 24, "augment.small_views": 0}
+AS_PEER: dict[str, Any] = {"augment.views": 2, "augment.size": 24, "augment.small_views": 0}
 AS_PEER |= {"loss.temperature": 0.1, "loss.soft_weight": 1.0, "loss.soft_temperature": 0.04}
 # The preset and changes to it, the rows, the batch, and the multiply-adds of a forward pass.
 WORKLOADS: dict[str, tuple[str, dict[str, Any], int, int, float]] = {

@@ -52,8 +52,12 @@ def test_values_and_gradients_are_near_xlas_float32(name):
         return y, *backward(jnp.cos(jnp.arange(y.size, dtype="f4")).reshape(y.shape))
 
     run = jax.jit(passes, static_argnums=0)
-    for kernels, least, most in ("cpu", 0, 1e-5), ("cpu_bfloat16", 1e-4, 0.02):
-        for found, exact in zip(run(kernels, *inputs), run("xla", *inputs), strict=True):
+    in_float32, rounded = (0, 1e-5), (1e-4, 0.02)  # The least error, and the most.
+    for_weights = in_float32 if name in ("winograd", "patches") else rounded
+    errors = {"cpu": [in_float32] * 3, "cpu_bfloat16": [rounded, rounded, for_weights]}
+    for kernels, limits in errors.items():
+        results = zip(run(kernels, *inputs), run("xla", *inputs), limits, strict=True)
+        for found, exact, (least, most) in results:
             assert least <= np.linalg.norm(found - exact) / np.linalg.norm(exact) < most
     products = re.findall(r"dot_general.*", run.lower("cpu_bfloat16", *inputs).as_text())
     assert sum(bool(re.search(r"bf16>, .*bf16>\) -> .*f32>", x)) for x in products) >= 1

@@ -384,13 +384,16 @@ def test_a_cluster_or_a_region_is_selected_seen_and_labelled(user):
 
     user.visit("")
     assert "mine" in user.texts("#legend span")
+    # The left half has some pictures and not all, however the run has laid them out.
+    size = user.find("#map").size
     if user.keyboard:
-        user.write("#map", "++")
+        user.write("#map", Keys.ARROW_LEFT * (size["width"] // 72))  # A step is about 36 px.
         user.use("Select all in view")
     else:
         user.use("Select a region")
         x, y = user.centre(user.find("#map"))
-        user.point([(x - 170, y - 200), (x, y), (x + 60, y + 100)])
+        left, reach = x - size["width"] / 2 + 4, size["height"] / 2 - 4
+        user.point([(left, y - reach), (x, y + reach - 8), (x, y + reach)])
     count = int(re.fullmatch(r"(\d+) pictures? in this region", user.text("#list h2"))[1])
     assert 0 < count < 308
     user.write("Label for the ticked pictures", "here", Keys.ENTER)

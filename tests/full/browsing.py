@@ -101,6 +101,8 @@ class User:
         """Loads the page anew."""
         self.browser.get("about:blank")
         self.browser.get(f"{Path(page).as_uri()}#{address}")
+        # Under load, the driver may return before the page is built.
+        self.until(lambda: self.browser.find_elements("css selector", "#tabs a"))
 
     def visit(self, address):
         self.script("location.hash = arguments[0]", address)

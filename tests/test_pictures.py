@@ -27,6 +27,25 @@ def test_every_form_decodes_to_the_photo(tmp_path):
         Photo((tmp_path / "forms/deep_alpha.png").read_bytes()[:9000]).pixels()
 
 
+@pytest.mark.parametrize(
+    ("kind", "extras", "planar"),
+    [("u2", 2 * [0], "contig"), ("u2", 2 * [0], "separate"), ("u2", 4 * [0], "contig")]
+    + [("u2", [0, 0, 2], "contig"), ("f4", 2 * [0], "contig"), ("u1", 2 * [0], "contig")],
+)
+def test_a_tiff_of_bands_shows_its_first_three_as_colour(kind, extras, planar):
+    white, expected = {"u1": 255, "u2": 65535, "f4": 1}[kind], np.array(PHOTO)
+    bands = np.dstack([expected, *[np.full(expected.shape[:2], 255)] * (len(extras) - 2)])
+    bands[:9, :, 3:] = 0
+    if extras[-1]:  # Alpha.
+        expected[:9] = 128
+    bands = (bands * (white / 255)).astype(kind)
+    options = {"photometric": "minisblack", "planarconfig": planar, "extrasamples": extras}
+    bands = bands if planar == "contig" else bands.transpose(2, 0, 1)
+    tifffile.imwrite(file := io.BytesIO(), bands, **options)
+    level = 4095 * (kind == "u1")  # It is not for 8-bit files.
+    np.testing.assert_array_equal(Photo(file.getvalue(), level).pixels(), expected)
+
+
 def jpeg(image, profile=None):
     image.save(file := io.BytesIO(), "JPEG", quality=98, subsampling=0, icc_profile=profile)
     return Photo(file.getvalue())

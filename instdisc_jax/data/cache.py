@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cv2
 
-from instdisc_jax.data import crops, paths
+from instdisc_jax.data import crops, decode, paths
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split, Stored
 from instdisc_jax.errors import RunError
@@ -20,7 +20,14 @@ def cached(split: Split, source: str, folder: str, short_side: int) -> Split:
 
     def read(row: int) -> Stored:
         key = ascii(
-            ("sRGB", source, split.ids[row], split.stamp(row), short_side, split.white_level)
+            (
+                decode.VERSION,
+                source,
+                split.ids[row],
+                split.stamp(row),
+                short_side,
+                split.white_level,
+            )
         )
         name = hashlib.sha256(key.encode()).hexdigest()
         path = root / name[:2] / name[2:32]  # With no suffix, it is never listed as a picture.

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 from instdisc_jax.data import deep, profiles
 from instdisc_jax.data.split import Picture, Stored
 
+VERSION = "sRGB bands"  # Change it when any file decodes otherwise: what is stored is made again.
 MAX_PIXELS = 250_000_000
 _REDUCED = {1: 0, 2: 16, 4: 32, 8: 64}  # OpenCV's IMREAD_REDUCED flags, by factor.
 

@@ -105,6 +105,8 @@ def test_a_lone_split_or_wrapper_is_no_class(root, pattern, origin):
         "bullet_train test_tube",
         "invalid valid",
         "mask no_mask",
+        "train test a b c",
+        "Training dev a b c",
         "a/x a/y b c d e train/x train/y",
         "2019/a 2019/b 2020/a 2020/b 2021/train 2021/test",
         "2019/a 2019/b 2020/a 2020/b 2021/val 2021/test",
@@ -152,7 +154,8 @@ def test_an_unlabelled_folder_is_trained_on_and_one_line_says_what_was_found(roo
         ("train test1 test2", "both test1/ and test2/"),
         ("train/x train/y query/x query/y", "train/ beside query/"),
         ("val/x test/x", "but no train/"),
-        ("Training dev a b c", "most pictures are outside them"),
+        ("Training dev a b", "50% of its pictures are outside them.*classes: or all:"),
+        ("train/x train/y test/x test/y a b c d e", "56% of its pictures are outside them"),
     ],
 )
 def test_an_ambiguous_folder_gets_its_cause_but_can_still_be_searched(root, folders, words):
@@ -194,7 +197,7 @@ def test_metadata_without_labels_leaves_the_class_folders(root):
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        ("name,label\nt0.jpg,a", "no column named file_name"),
+        ("name,label\nt0,a", "no column named file_name"),
         ("file_name,label\nt0,a", "names none of the pictures; its first row means t0"),
         ("file_name,label\nt0.jpg,a\nt0.jpg,b", "gives t0.jpg both a and b"),
     ],

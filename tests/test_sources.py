@@ -210,30 +210,30 @@ def test_odd_names_survive_select_and_then_classify(cli, trained, pictures, tmp_
     assert sorted(row["label"] for row in found) == ["a", "b", "c"]
 
 
-def test_whole_numbers_stay_the_labels_and_one_split_is_the_training_split(rows, tmp_path):
+def test_whole_numbers_are_in_order_and_one_split_is_the_training_split(rows, tmp_path):
     (tmp_path / "x.csv").write_text(
         "split,path,label\ntest,a,10.0\ntest,b,2\ntest,c\ntest,d,-1\ntest,e,NA"
     )
     classes, splits = described("x.csv")
-    assert len(classes) == 11 and splits == {"train": (list("abcde"), [10, 2, -1, -1, -1])}
+    assert classes == ["2", "10.0"] and splits == {"train": (list("abcde"), [1, 0, -1, -1, -1])}
 
 
 @pytest.mark.parametrize(
     ("name", "data", "words"),
     [
-        ("x.csv", b"file,label\na,b", "no column named path; its columns are ['file', 'label']"),
+        ("x.csv", b"name,label\na,b", "no column named path; its columns are ['name', 'label']"),
         ("x.csv", b"", "no column named path"),
         ("x.csv", b"path\n", "holds no pictures"),
         ("x.csv", b"path,Path\na,b", "2 columns named path"),
         ("x.csv", "path\né.png".encode("cp1252"), "CSV UTF-8"),
         ("x.csv", "path\na.png".encode("utf-16"), "CSV UTF-8"),
         ("x.csv", b"path,label\na,b,c", "more cells in line 2"),
-        ("x.csv", b'path\n"a\nb', "cannot be read at line 3"),
+        ("x.csv", b'path\n"a\nb', "cannot be read at line 2"),
         ("x.csv", b"path,label\n\n,b", "no path in row 3"),
         ("x.csv", b"path,label\na,b\na,c", "lists a again in row 3"),
         ("x.csv", b"path,label\na,cat\nb,Cat", "labels Cat and cat"),
         ("x.csv", b"path,label\na,cat\nb,cat.", "labels cat and cat."),
-        ("x.csv", b"path,split\na,query", "gives a the split 'query'"),
+        ("x.csv", b"path,split\na,query\nb,test", "gives a the split 'query'"),
         ("x.csv", b"path,split\na,val\nb,test", "but no train"),
         ("x.csv", "path,label\na,é".encode("cp1252"), "CSV UTF-8"),
         ("x.csv", b"path,cluster,label\na,1,x\nb,1,y\nc,1,", "labels x, y, and none in row 4"),

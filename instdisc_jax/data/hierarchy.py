@@ -5,13 +5,15 @@ docs/sources.md lists the layouts. Nothing here touches the disk.
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from instdisc_jax.data import names
+from instdisc_jax.data.readings import ADVICE, Reading
 from instdisc_jax.data.split import EVALUATION_SPLITS
 
 _FEW_SIBLINGS = 3  # With more folders beside it, train/ is more likely a class of vehicles.
+_FEW_OUTSIDE = 1 / 4  # Of the pictures: what may lie beside splits that have no classes in common.
 
 
 class Hierarchy(NamedTuple):
@@ -42,17 +44,25 @@ class _Folder:
 
 
 _SplitFolders = dict[str, _Folder]  # By split.
+_Meaning = dict[str, tuple[str, str]]  # The split and label, by a folder's path.
 
 
-def read(paths: Sequence[str]) -> Hierarchy:
+def read(paths: Sequence[str], reading: Reading = Reading.GUESSED) -> Hierarchy:
     """Returns the split and the label that each picture's relative path implies."""
+    plain = Hierarchy(["train"] * len(paths), [""] * len(paths), False, "")
+    if reading is Reading.ALL:
+        return plain
     parents = [path[: path.rfind("/") + 1] for path in paths]
     root = _tree(collections.Counter(parents))
-    _drop_annotations(root)
     try:
-        meaning, has_splits = _interpret(root)
+        if reading is Reading.CLASSES:
+            meaning, has_splits = _as_classes(root), False
+        else:
+            _drop_annotations(root)
+            stated = reading is Reading.SPLITS
+            meaning, has_splits = (_as_splits(root), True) if stated else _interpret(root)
     except _Ambiguous as error:
-        return Hierarchy(["train"] * len(paths), [""] * len(paths), False, str(error))
+        return plain._replace(ambiguity=f"{error}. {ADVICE}")
     found = [meaning.get(parent, (names.OTHER, "")) for parent in parents]
     return Hierarchy([x[0] for x in found], [x[1] for x in found], has_splits, "")
 
@@ -87,23 +97,16 @@ def _drop_annotations(folder: _Folder) -> None:
         folder.total -= before - child.total
 
 
-def _interpret(root: _Folder) -> tuple[dict[str, tuple[str, str]], bool]:
+def _interpret(root: _Folder) -> tuple[_Meaning, bool]:
     """Returns the split and label of each folder's pictures, and whether folders name splits."""
     found = dict(_find_splits(root, root))
     if root not in found and 2 * sum(parent.total for parent in found) < root.total:
         found = {}  # An album may hold a data set somewhere.
     if not found:
-        top = root
-        while (child := top.only_child()) and (child.children or _is_filler(child.name)):
-            top = child
-        return {x.path: ("train", "") for x in root.walk()} | _classes("train", top), False
+        return _as_classes(root), False
     if len(found) == 1:
-        meaning: dict[str, tuple[str, str]] = {}
         (splits,) = found.values()
-        for split, folder in splits.items():
-            meaning |= {x.path: (split, "") for x in folder.walk()}
-            meaning |= _classes(split, _unwrapped(folder, splits))
-        return meaning, True
+        return _within({folder: split for split, folder in splits.items()}), True
     if any(folder.children for splits in found.values() for folder in splits.values()):
         listed = names.abridged(parent.path for parent in found)
         raise _Ambiguous(f"holds several data sets with splits: {listed}; give one of them")
@@ -114,13 +117,46 @@ def _interpret(root: _Folder) -> tuple[dict[str, tuple[str, str]], bool]:
     }, True
 
 
-def _classes(split: str, top: _Folder) -> dict[str, tuple[str, str]]:
+def _as_classes(root: _Folder) -> _Meaning:
+    top = root
+    while (child := top.only_child()) and (child.children or _is_filler(child.name)):
+        top = child
+    return {x.path: ("train", "") for x in root.walk()} | _classes("train", top)
+
+
+def _as_splits(root: _Folder) -> _Meaning:
+    """Takes every subfolder with a split's name at its word. Several may make up one split."""
+    top = root
+    while (child := top.only_child()) and any(map(names.split_named, _names_below(child))):
+        top = child
+    named = {x: split for x in top.children.values() if (split := names.split_named(x.name))}
+    if not named:
+        raise _Ambiguous("has no subfolder that is named as a split; name them train/ and test/")
+    return _within(named)
+
+
+def _names_below(folder: _Folder) -> Iterator[str]:
+    """Yields the names of the folder's subfolders, and of theirs while there is only one."""
+    yield from folder.children
+    if child := folder.only_child():
+        yield from _names_below(child)
+
+
+def _within(splits: dict[_Folder, str]) -> _Meaning:
+    meaning: _Meaning = {}
+    for folder, split in splits.items():
+        meaning |= {x.path: (split, "") for x in folder.walk()}
+        meaning |= _classes(split, _unwrapped(folder, splits))
+    return meaning
+
+
+def _classes(split: str, top: _Folder) -> _Meaning:
     return {x.path: (split, name) for name, child in top.children.items() for x in child.walk()}
 
 
-def _unwrapped(folder: _Folder, splits: _SplitFolders) -> _Folder:
+def _unwrapped(folder: _Folder, splits: Iterable[_Folder]) -> _Folder:
     """Returns the folder that holds a split's classes: train/images/ for train/images/CLASS/."""
-    only_children = [x.only_child() for x in splits.values()]
+    only_children = [x.only_child() for x in splits]
     all_wrapped = all(child and len(child.children) > 1 for child in only_children)
     while child := folder.only_child():
         if not (all_wrapped or _is_filler(child.name) or child.name == folder.name):
@@ -169,14 +205,24 @@ def _splits_in(folder: _Folder, root: _Folder) -> _SplitFolders:
     if not candidates:
         _require_classes(folder, named)
         return {}
-    splits = candidates[0]
-    if not exact and 2 * sum(x.total for x in splits.values()) < folder.total:
-        listed = " and ".join(x.path for x in splits.values())
-        raise _Ambiguous(
-            f"has {listed}, which look like splits, but most pictures are outside them; rename "
-            "them, to train/ and test/ if they are splits"
-        )
-    return splits
+    return candidates[0] if _make_a_data_set(folder, candidates[0]) else {}
+
+
+def _make_a_data_set(folder: _Folder, splits: _SplitFolders) -> bool:
+    """Returns whether these folders are splits, and not a small part of an album."""
+    inside = {*splits.values(), *(x for k, x in folder.children.items() if names.is_annotation(k))}
+    outside = 1 - sum(x.total for x in inside) / folder.total
+    train, *held_out = (_unwrapped(x, splits.values()) for x in splits.values())
+    labelled = any(_share_classes(train, x) for x in held_out)
+    if outside <= (1 / 2 if labelled else _FEW_OUTSIDE):
+        return True
+    if outside > 1 / 2 and not labelled:
+        return False
+    listed = " and ".join(x.path for x in splits.values())
+    raise _Ambiguous(
+        f"has {listed}, which look like splits, but {outside:.0%} of its pictures are outside "
+        "them; move those elsewhere"
+    )
 
 
 def _group(train: _Folder, named: dict[_Folder, str]) -> _SplitFolders:

@@ -3,16 +3,19 @@
 import collections
 import dataclasses
 import functools
+import logging
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from instdisc_jax.data import labels as labelling
 from instdisc_jax.data import names
 from instdisc_jax.data.split import Dataset, LabelOrigin, Numbered, Split
 from instdisc_jax.errors import InputError
 
-_MAX_CLASSES = 10**6  # Larger numbers are taken for names.
-_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")  # Among numbers. Among names, a class.
+log = logging.getLogger(__name__)
 
 
 def dataset(
@@ -30,23 +33,29 @@ def dataset(
     if not len(images):
         raise InputError(f"{source} holds no pictures.")
     texts = [""] * len(images) if labels is None else _texts(labels)
-    members = _members(source, images.ids, splits)
+    members, ambiguity = _members(source, images.ids, splits)
     for row in members.get(names.UNLABELLED, ()):
         texts[row] = ""
     if unlabelled := members.pop(names.UNLABELLED, None):
         members["train"] = members.get("train", []) + unlabelled
     order = sorted(members, key=names.SPLITS.index)
 
-    ambiguity = ""
     if "train" not in members and len(set(order) - {names.OTHER}) > 1:
         ambiguity = f"{source} has the splits {' and '.join(order)}, but no train."
     labels_by_split = [{texts[row] for row in members[name]} - {""} for name in order]
-    if origin == "table":
-        found, numbers = _number_labels(source, labels_by_split)
+    if classes:
+        try:
+            numbers = labelling.among(classes, labels_by_split)
+        except KeyError as error:
+            raise InputError(
+                f"{source} has the label {error.args[0]}, but {len(classes)} classes."
+            ) from error
+    elif origin == "table":
+        classes, numbers = labelling.number(labels_by_split)
+        if slip := labelling.slip(classes):
+            ambiguity = f"{source} {slip}"
     else:
-        found, numbers = names.match_classes(labels_by_split)
-    if classes and len(found) > len(classes):
-        raise InputError(f"{source} has the label {len(found) - 1}, but {len(classes)} classes.")
+        classes, numbers = names.match_classes(labels_by_split)
 
     indices = [numbers.get(text, -1) for text in texts]
     images, result = dataclasses.replace(images, label=indices.__getitem__), {}
@@ -57,7 +66,6 @@ def dataset(
         else:
             split = images.subset(sorted(rows, key=images.ids.__getitem__))
         result["train" if name == order[0] else name] = split
-    classes = classes or found
     origin = origin if classes else "none"
     return Dataset(source, result, classes, label_origin=origin, ambiguity=ambiguity)
 
@@ -66,6 +74,8 @@ def text(value: Any) -> str:
     """Returns a table's value as text. A missing one, which is None or NaN, is empty."""
     if value is None or value != value:
         return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)  # Whole numbers with gaps are stored as floats.
     value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
     return unicodedata.normalize("NFC", value).strip()  # macOS stores accents decomposed.
 
@@ -74,36 +84,36 @@ def _texts(values: Sequence[Any]) -> list[str]:
     return list(map(functools.lru_cache(maxsize=None, typed=True)(text), values))
 
 
-def _members(source: str, ids: Sequence[str], splits: Sequence[Any] | None) -> dict[str, list[int]]:
-    """Returns the rows of each split."""
-    if splits is None:
-        return {"train": list(range(len(ids)))}
-    by_spelling: dict[Any, list[int]] = collections.defaultdict(list)
+def split_of(value: Any) -> str | None:
+    """Returns the split that a table's value names."""
+    spelling = text(value).lower()
+    return spelling if spelling == names.OTHER else names.split_named(spelling)
+
+
+def _members(
+    source: str, ids: Sequence[str], splits: Sequence[Any] | None
+) -> tuple[dict[str, list[int]], str]:
+    """Returns the rows of each split, and any doubt about them.
+
+    Rows that name no split that we know are in `other`, unless no rows would be left to train on.
+    """
+    by_spelling: dict[str, list[int]] = collections.defaultdict(list)
+    for row, spelling in enumerate(_texts(splits) if splits is not None else ()):
+        by_spelling[spelling].append(row)
+    known = {x: split for x in by_spelling if (split := split_of(x))}
+    if not known:
+        return {"train": list(range(len(ids)))}, ""
+    if "train" not in known.values():
+        known[""] = "train"
     members: dict[str, list[int]] = collections.defaultdict(list)
-    for row, spelling in enumerate(_texts(splits)):
-        by_spelling[spelling.lower()].append(row)
     for spelling, rows in by_spelling.items():
-        split = spelling if spelling == names.OTHER else names.split_named(spelling)
-        if split is None:
-            raise InputError(
-                f"{source} gives {ids[rows[0]]} the split {spelling!r}; use one of "
-                f"{', '.join(names.SPLITS)}."
-            )
-        members[split] = sorted(members[split] + rows)
-    return dict(members)
-
-
-def _number_labels(source: str, splits: list[set[str]]) -> tuple[list[str], dict[str, int]]:
-    """Returns the classes and each label's index. Whole numbers keep their value; -1 is none."""
-    # A column of whole numbers with gaps is stored as floats.
-    whole = {label: label.removesuffix(".0") for split in splits for label in split}
-    whole |= {label: "-1" for label in whole if label.lower() in _MISSING}
-    if all(x == "-1" or x.isdecimal() and int(x) < _MAX_CLASSES for x in whole.values()):
-        numbers = {label: int(x) for label, x in whole.items()}
-        return [str(n) for n in range(max(numbers.values(), default=-1) + 1)], numbers
-    classes, numbers = names.match_classes(splits)
-    spellings = dict[str, str]()
-    for name in classes:  # In a typed list, two spellings within a split are likely a slip.
-        if (other := spellings.setdefault(names.folded(name).rstrip("."), name)) != name:
-            raise InputError(f"{source} has the labels {other} and {name}; spell them alike.")
-    return classes, numbers
+        members[known.get(spelling, names.OTHER)] += rows
+    doubt = ""
+    if unknown := [x for x in by_spelling if x not in known]:
+        given = f"{source} gives {ids[by_spelling[unknown[0]][0]]} the split {unknown[0]!r}"
+        if "train" in members:
+            count = sum(len(by_spelling[x]) for x in unknown)
+            log.warning("%s. %d such pictures are in no split.", given, count)
+        else:
+            doubt = f"{given}, and has no train; use one of {', '.join(names.SPLITS)}."
+    return {split: sorted(rows) for split, rows in members.items()}, doubt

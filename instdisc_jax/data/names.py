@@ -30,6 +30,14 @@ ANNOTATION_WORDS = frozenset(
 )
 
 
+_LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}  # Folders of thumbnails and deleted files.
+
+
+def is_hidden(name: str) -> bool:
+    """Returns whether a file or folder of this name is no part of the user's collection."""
+    return name.startswith(".") or name in _LITTER
+
+
 def words(name: str) -> list[str]:
     """Returns a name's words in lower case, without digits: "seg_TrainSet2" has three."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

@@ -15,8 +15,14 @@ def matching(pattern: str) -> list[Path]:
     """Returns the files of a pattern with `*` or ranges such as `{000..146}`."""
     if not pattern.lower().endswith((".parquet", ".tar")) or not re.search(r"\*|\{.*\}", pattern):
         return []
-    found = (glob.glob(x, recursive=True) if "*" in x else [x] for x in braceexpand(pattern))
-    return sorted({Path(name) for some in found for name in some})
+    # A folder that exists is meant as it is spelled, whatever brackets its name has.
+    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
+    found = set[Path]()
+    for x in braceexpand(str(Path(pattern).relative_to(root))):
+        literal = "*".join(map(glob.escape, x.split("*")))
+        matches = (glob.glob(way, root_dir=root, recursive=True) for way in (literal, x))
+        found.update(root / name for name in (next(filter(None, matches), []) if "*" in x else [x]))
+    return sorted(found)
 
 
 def splits_of(source: str, paths: list[Path]) -> dict[Path, str | None]:

@@ -1,26 +1,19 @@
-"""Reads tables that name picture files, in CSV, JSON Lines or Parquet."""
+"""Reads tables that name picture files, in CSV, plain text, JSON Lines or Parquet."""
 
-import csv
 import dataclasses
 import functools
-import io
-import itertools
 import json
 import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from instdisc_jax.data import columns, delimited, names
 from instdisc_jax.errors import InputError
 
-# Each in order of preference.
-PATH_COLUMNS = ("path", "file_name", "filename", "file_path", "filepath", "image_path", "image")
-LABEL_COLUMNS = ("label", "labels", "class", "class_name", "class_id", "category", "cls", "target")
-
-_MAX_TITLE_LINES = 20
 _UNDECODED = re.compile("[\udc80-\udcff]")  # What Python makes of bytes that are not UTF-8.
 
 
@@ -28,20 +21,56 @@ _UNDECODED = re.compile("[\udc80-\udcff]")  # What Python makes of bytes that ar
 class Table:
     path: Path
     columns: Sequence[str]
-    rows: dict[int, Sequence[Any]]  # By line or row number.
+    rows: Mapping[int, Sequence[Any]]  # By line or row number.
+    class_labels: Sequence[str] = ()  # The columns that are recorded as such.
 
     def column(self, *wanted: str) -> list[Any] | None:
         """Returns the first `wanted` column that exists and holds single texts or whole numbers."""
         for name in wanted:
-            if (index := column_index(self.path, self.columns, name)) is not None:
+            if (index := columns.index(self.path, self.columns, name)) is not None:
                 values = [row[index] for row in self.rows.values()]
-                if all(map(is_category, values)):
+                if all(map(columns.is_category, values)):
                     return values
         return None
 
+    @functools.cached_property
+    def _path_column(self) -> str | None:
+        """The column with a usual name, or else the one that names pictures other than masks."""
+        if usual := next((x for x in columns.PATHS if self.column(x) is not None), None):
+            return usual
+        if self.column("source") and self.column("id"):
+            return None
+        first = next(iter(self.rows.values()), ())
+        found = [
+            name
+            for name, cell in zip(self.columns, first, strict=False)
+            if columns.is_picture(cell) or columns.key(name).endswith("_file_name")
+        ]
+        found = [x for x in found if not names.is_annotation(x)] or found
+        found = [x for x in found if names.words(x)[:1] in (["image"], ["img"])] or found
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path} has pictures in both {found[0]} and {found[1]}; name one of them "
+                "file_name."
+            )
+        return found[0] if found else None
+
+    def _paths(self) -> list[Any] | None:
+        return None if self._path_column is None else self.column(self._path_column)
+
+    def _lone_column(self) -> list[Any] | None:
+        """Returns the one column beside the paths, if it gives each path a single category."""
+        if (paths := self._paths()) is None:
+            return None
+        own = columns.key(self._path_column or "")
+        name = columns.lone(x for x in self.columns if columns.key(x) != own)
+        if name is None or (cells := self.column(name)) is None:
+            return None
+        return cells if len(set(zip(paths, cells, strict=True))) == len(set(paths)) else None
+
     def file_names(self) -> list[str] | None:
         """Returns each row's path as the disk spells it: absolute, or from the table's folder."""
-        if (cells := self.column(*PATH_COLUMNS)) is None:
+        if (cells := self._paths()) is None:
             return None
         listdir, found = functools.cache(_entries_by_key), []
         for number, cell in zip(self.rows, cells, strict=True):
@@ -52,34 +81,29 @@ class Table:
                 raise _not_utf8(self.path)
         return found
 
-    def labels(self) -> list[Any] | None:
-        """Returns each row's label, without the apostrophe that guards a formula."""
-        if (cells := self.column(*LABEL_COLUMNS)) is None:
+    def splits(self) -> list[Any] | None:
+        """Returns each row's split."""
+        if (cells := self.column("split")) is not None:
+            return cells
+        cells = self._lone_column()
+        return cells if cells and columns.holds_splits(cells) else None
+
+    def labels(self, any_name: bool = True) -> list[Any] | None:
+        """Returns each row's label, without the apostrophe that guards a formula.
+
+        With `any_name`, the only column beside the paths may hold them, whatever it is called.
+        """
+        cells = self.column(*columns.LABELS, *self.class_labels)
+        if cells is None and any_name:
+            lone = self._lone_column()
+            cells = lone if lone and columns.holds_labels(lone) else None
+        if cells is None:
             return None
-        paths = self.column(*PATH_COLUMNS) or [""] * len(cells)
+        paths = self._paths() or [""] * len(cells)
         for label, path in zip(cells, paths, strict=True):  # It may be a folder's name.
             if isinstance(label, str) and _UNDECODED.search(label) and label not in str(path):
                 raise _not_utf8(self.path)
         return [unguarded(cell) if isinstance(cell, str) else cell for cell in cells]
-
-
-def is_category(value: Any) -> bool:
-    """Returns whether a value can name a class: it is text, a whole number, or missing."""
-    if isinstance(value, float):
-        return value != value or value.is_integer()
-    return value is None or isinstance(value, str | int)
-
-
-def column_index(source: object, columns: Sequence[str], wanted: str) -> int | None:
-    """Returns the index of the column of that name, in any letter case."""
-    found = [index for index, name in enumerate(columns) if _column_key(name) == wanted]
-    if len(found) > 1:
-        raise InputError(f"{source} has {len(found)} columns named {wanted}; keep one.")
-    return found[0] if found else None
-
-
-def _column_key(name: str) -> str:
-    return name.strip(' "\xa0').lower().replace(" ", "_")
 
 
 def looks_like_formula(text: str) -> bool:
@@ -101,34 +125,13 @@ def read(path: Path) -> Table:
     text = path.read_bytes().decode("utf-8-sig", errors="surrogateescape")
     if "\0" in text:
         raise _not_utf8(path)
-    return _read_jsonl(path, text) if path.suffix.lower() == ".jsonl" else _read_csv(path, text)
+    if path.suffix.lower() == ".jsonl":
+        return _read_jsonl(path, text)
+    return Table(path, *delimited.parse(path, text))
 
 
 def _not_utf8(path: Path) -> InputError:
     return InputError(f'{path} is not in UTF-8; save it as "CSV UTF-8".')
-
-
-def _read_csv(path: Path, text: str) -> Table:
-    """The header is the first line that some separator splits into a column of paths or ids."""
-    lines = io.StringIO(text, newline="").readlines()
-    headers = (
-        (skipped, separator)
-        for skipped, separator in itertools.product(range(len(lines[:_MAX_TITLE_LINES])), ",;\t")
-        if {*PATH_COLUMNS, "id"} & set(map(_column_key, lines[skipped].strip().split(separator)))
-    )
-    skipped, separator = next(headers, (0, ","))
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        rows = {skipped + reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
-    except csv.Error as error:
-        line = skipped + reader.line_num
-        raise InputError(f"{path} cannot be read at line {line}: {error}.") from error
-    columns = rows.pop(min(rows)) if rows else []
-    for number, row in rows.items():
-        if any(cell.strip() for cell in row[len(columns) :]):
-            raise InputError(f"{path} has more cells in line {number} than columns; add quotes.")
-        row += [""] * (len(columns) - len(row))
-    return Table(path, columns, {n: row for n, row in rows.items() if row != columns})
 
 
 def _read_jsonl(path: Path, text: str) -> Table:
@@ -139,8 +142,8 @@ def _read_jsonl(path: Path, text: str) -> Table:
                 records[number] = {**json.loads(line)}
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} has no JSON object in line {number}.") from error
-    columns = list(dict.fromkeys(name for record in records.values() for name in record))
-    return Table(path, columns, {n: [x.get(c) for c in columns] for n, x in records.items()})
+    header = list(dict.fromkeys(name for record in records.values() for name in record))
+    return Table(path, header, {n: [x.get(c) for c in header] for n, x in records.items()})
 
 
 def _read_parquet(path: Path) -> Table:
@@ -151,8 +154,12 @@ def _read_parquet(path: Path) -> Table:
         table = pq.read_table(path)
     except pa.ArrowException as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from error
-    rows = enumerate(zip(*table.to_pydict().values(), strict=True), 1)
-    return Table(path, table.column_names, {n: x for n, x in rows if x.count(None) < len(x)})
+    cells, named = table.to_pydict(), columns.class_names(table.schema.metadata)
+    cells |= {name: columns.by_name(cells[name], named[name]) for name in named.keys() & cells}
+    rows = {
+        n: x for n, x in enumerate(zip(*cells.values(), strict=True), 1) if x.count(None) < len(x)
+    }
+    return Table(path, table.column_names, rows, [x for x in named if columns.key(x) != "split"])
 
 
 def _spelling_on_disk(folder: str, cell: str, listdir: Callable[[str], dict[str, str]]) -> str:

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.config import updated
-from instdisc_jax.data import paths
+from instdisc_jax.data import paths, readings
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
@@ -90,6 +90,7 @@ class Run:
     def open(self, source: str, strict: bool = True) -> Dataset:
         """Opens a source, to be read as this run reads its pictures."""
         data = self.settings.data
+        source = readings.remembered(source, data.source)
         return open_source(source, data.tfds_dir, strict).with_white(data.white_level)
 
     def embedder(self, layer: str = "embedding", whole: bool = False) -> Embedder:

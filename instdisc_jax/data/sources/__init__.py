@@ -1,5 +1,6 @@
 """Opens a SOURCE: a folder, a list, shards, arrays, TFDS, the demo sample or generated images."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Mapping
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from instdisc_jax.data import paths, shards, tables
+from instdisc_jax.data import paths, readings, shards, tables
+from instdisc_jax.data.readings import Reading
 from instdisc_jax.data.sources import arrays, folder, lists, tars
 from instdisc_jax.data.split import Dataset, Numbered, Picture, Split
 from instdisc_jax.errors import InputError
@@ -15,7 +17,7 @@ from instdisc_jax.errors import InputError
 log = logging.getLogger(__name__)
 
 MAX_IMAGES = 2**31 - 2**20  # Rows are numbered in int32, with room for padding.
-_LISTS = (".csv", ".tsv", ".jsonl")
+_LISTS = (".csv", ".tsv", ".txt", ".jsonl")
 
 
 def open_source(source: str | os.PathLike[str], tfds_dir: str = "", strict: bool = True) -> Dataset:
@@ -36,6 +38,10 @@ def open_source(source: str | os.PathLike[str], tfds_dir: str = "", strict: bool
 
 
 def _open(source: str, tfds_dir: str) -> Dataset:
+    reading, plain = readings.parse(source)
+    if reading is not Reading.GUESSED:
+        dataset = _open_as(reading, plain)
+        return dataclasses.replace(dataset, source=reading.value + dataset.source)
     if source == "demo":
         with np.load(Path(__file__).parent.with_name("fashion_mnist.npz")) as file:
             return from_arrays("demo", file)
@@ -67,7 +73,19 @@ def _open(source: str, tfds_dir: str) -> Dataset:
     if contents.shards and not contents.pictures:
         found = [contents.root / name for name in contents.shards]
         return _open_shards(str(path), found, tfds_dir)
-    return folder.open_folder(contents)
+    return folder.open_folder(contents, reading)
+
+
+def _open_as(reading: Reading, source: str) -> Dataset:
+    """Opens a folder of pictures, or one packed in a tar file, in the way that the user said."""
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    if source and path.is_dir():
+        return folder.open_folder(folder.scan(path.resolve()), reading)
+    if path.is_file() and path.suffix.lower() == ".tar":
+        return tars.open_tars(str(path), {path: None}, reading)
+    raise InputError(
+        f"{reading.value} takes a local folder or .tar file, and {source!r} is neither."
+    )
 
 
 def _open_files(source: str, tfds_dir: str) -> Dataset:

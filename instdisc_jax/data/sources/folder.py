@@ -1,19 +1,20 @@
 """Reads a folder of pictures."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from instdisc_jax.data import decode, hierarchy, listing, names, tables
+from instdisc_jax.data import decode, hierarchy, listing, masks, names, tables
+from instdisc_jax.data.readings import Reading
 from instdisc_jax.data.split import Dataset, LabelOrigin, files
 from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}  # Folders of thumbnails and deleted files.
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")  # As on Hugging Face.
 _MAX_PREVIEWS = 20
 
@@ -69,7 +70,7 @@ def _walk(found: Contents, top: str, skip: list[str]) -> None:
             found.closed[prefix] = str(error.strerror)
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _LITTER:
+            if names.is_hidden(entry.name):
                 continue
             suffix = os.path.splitext(entry.name)[1][1:].lower()
             if entry.is_dir(follow_symlinks=False):
@@ -90,7 +91,7 @@ def _is_run(folder: str) -> bool:
     return all(os.path.exists(os.path.join(folder, x)) for x in ("run.json", "checkpoints"))
 
 
-def open_folder(contents: Contents) -> Dataset:
+def open_folder(contents: Contents, reading: Reading) -> Dataset:
     """Returns the pictures, with the splits and labels that their paths and metadata give."""
     root, ids, unsupported = contents.root, contents.pictures, contents.unsupported
     if not ids:
@@ -100,8 +101,16 @@ def open_folder(contents: Contents) -> Dataset:
     if unsupported:
         log.warning(_describe_unsupported(unsupported, limit=100))
 
-    layout = hierarchy.read(ids)
-    ambiguity = f"{root} {layout.ambiguity}." if layout.ambiguity else ""
+    left_out = {} if reading is Reading.ALL else _masks(root, ids)
+    ids = [name for name in ids if name not in left_out]
+    contents = dataclasses.replace(
+        contents,
+        pictures=ids,
+        shards=contents.shards if reading is Reading.GUESSED else [],
+        metadata=contents.metadata if reading in (Reading.GUESSED, Reading.SPLITS) else [],
+    )
+    layout = hierarchy.read(ids, reading)
+    ambiguity = f"{root} {layout.ambiguity}" if layout.ambiguity else ""
     ambiguity = _shards_beside_pictures(contents, layout) or ambiguity
     origin: LabelOrigin = "split folders" if layout.has_split_folders else "folders"
     images = files(root, ids)
@@ -113,12 +122,22 @@ def open_folder(contents: Contents) -> Dataset:
     dataset = dataset or listing.dataset(str(root), images, labels, layout.splits, origin=origin)
     if outside := dataset.splits.get(names.OTHER):
         log.warning("%d pictures, such as %s, are in no split.", len(outside), outside.ids[0])
-    unlisted = contents.closed | {
+    unlisted = contents.closed | left_out
+    unlisted |= {
         name: f"{name.rpartition('.')[2].upper()} files are not read as pictures"
         for name in unsupported
     }
     ambiguity = ambiguity or dataset.ambiguity
     return dataclasses.replace(dataset, folder=root, unlisted=unlisted, ambiguity=ambiguity)
+
+
+def _masks(root: Path, ids: list[str]) -> dict[str, str]:
+    def size(row: int) -> int:
+        with contextlib.suppress(OSError):
+            return os.path.getsize(os.path.join(root, ids[row]))
+        return 0
+
+    return masks.find(files(root, ids), size)
 
 
 def _shards_beside_pictures(contents: Contents, layout: hierarchy.Hierarchy) -> str:
@@ -141,9 +160,13 @@ def _with_metadata(contents: Contents, layout: hierarchy.Hierarchy) -> Dataset |
     """Returns the pictures with their metadata files' labels and splits, if those give any."""
     ids, labels, splits = contents.pictures, dict[str, Any](), dict[str, Any]()
     present = set(ids) if contents.metadata else set()
+    has_classes = bool(present) and len(set(layout.labels) - {""}) > 1
     for name in contents.metadata:
         table = tables.read(contents.root / name)
-        columns = [(labels, table.labels()), (splits, table.column("split"))]
+        columns = [
+            (labels, table.labels(any_name=not has_classes)),
+            (splits, table.splits()),
+        ]
         if not any(column for _, column in columns):  # Captions or boxes, say.
             log.info("%s has no column of labels: %s.", name, names.abridged(table.columns))
             continue

@@ -2,11 +2,14 @@
 
 import collections
 import dataclasses
+import logging
 from collections.abc import Callable
 
-from instdisc_jax.data import listing, names, tables
+from instdisc_jax.data import columns, listing, names, tables
 from instdisc_jax.data.split import Dataset, Split, files
 from instdisc_jax.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _LEFT_OUT = ("remove", "drop")  # In the column `action`.
 
@@ -18,8 +21,8 @@ def open_list(table: tables.Table, open_other: Callable[[str], Dataset]) -> Data
         return dataclasses.replace(dataset, folder=table.path.parent)
     sources, ids = table.column("source"), table.column("id")
     if not sources or not ids:
-        columns = list(table.columns)
-        raise InputError(f"{table.path} has no column named path; its columns are {columns}.")
+        found = list(table.columns)
+        raise InputError(f"{table.path} has no column named path; its columns are {found}.")
     if len(set(sources)) > 1:
         raise InputError(f"{table.path} has several values in its column source; keep one.")
     pictures = open_other(str(sources[0])).whole()
@@ -27,9 +30,12 @@ def open_list(table: tables.Table, open_other: Callable[[str], Dataset]) -> Data
 
 
 def _dataset(table: tables.Table, ids: list[str], select: Callable[[list[str]], Split]) -> Dataset:
+    given = table.labels()
+    if given is None and len(columns.informative(table.columns)) > 1:
+        log.info("%s has no column named label: %s.", table.path, names.abridged(table.columns))
     labels, splits, actions, clusters = (
         [listing.text(cell) for cell in column or [""] * len(ids)]
-        for column in (table.labels(), *map(table.column, ("split", "action", "cluster")))
+        for column in (given, table.splits(), table.column("action"), table.column("cluster"))
     )
     labels = _spread_over_clusters(table, labels, clusters)
     listed: dict[str, tuple[str, str, bool]] = {}
@@ -41,7 +47,7 @@ def _dataset(table: tables.Table, ids: list[str], select: Callable[[list[str]], 
             raise InputError(f"{table.path} lists {name} again in row {number}, with other values.")
     kept = [name for name, (_, _, left_out) in listed.items() if not left_out]
     labels, splits = [listed[x][0] for x in kept], [listed[x][1] for x in kept]
-    return listing.dataset(str(table.path), select(kept), labels, splits if any(splits) else None)
+    return listing.dataset(str(table.path), select(kept), labels, splits)
 
 
 def _spread_over_clusters(table: tables.Table, labels: list[str], clusters: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from instdisc_jax.data import decode, listing, names, paths, tables
+from instdisc_jax.data import columns, decode, listing, names, paths
 from instdisc_jax.data.split import Dataset, Numbered, Split, file_stamp, joined
 from instdisc_jax.errors import InputError
 
@@ -29,7 +28,7 @@ class _Shard(NamedTuple):
 def open_parquet(source: str, shards: dict[Path, str | None]) -> Dataset:
     """Returns the rows' images. `shards` has each file's split, unless a column gives that."""
     progress = tqdm(shards.items(), "Opening", delay=2, leave=False, disable=None)
-    found = [_read_shard(path, split or "train") for path, split in progress]
+    found = [_read_shard(path, split) for path, split in progress]
     labels = [label for shard in found for label in shard.labels]
     splits = [split for shard in found for split in shard.splits]
 
@@ -64,8 +63,8 @@ def _ambiguity(source: str, found: list[_Shard], splits: dict[Path, str | None])
         return f"{named[0].path} and {other.path} number their classes differently; give one."
     for shard in found:
         if len(shard.columns) > 1 and _rank(shard.columns[0]) == _rank(shard.columns[1]):
-            columns = " and ".join(shard.columns[:2])
-            return f"{shard.path} has images in both {columns}; name one of them image."
+            both = " and ".join(shard.columns[:2])
+            return f"{shard.path} has images in both {both}; name one of them image."
     return ""
 
 
@@ -77,17 +76,10 @@ def _explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
-    """Returns what Hugging Face has recorded of each column."""
-    record = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    features = record.get("info", {}).get("features", {})
-    return {name: x for name, x in features.items() if isinstance(x, dict)}
-
-
 def image_columns(path: Path) -> list[str]:
     """Returns the columns that hold images, the likeliest to be the pictures first."""
     with _explained(path), pq.ParquetFile(path) as file:
-        features, found = _features(file.schema_arrow), []
+        features, found = columns.features(file.schema_arrow.metadata), []
         for field in filter(lambda field: _holds_files(field.type), file.schema_arrow):
             kind = features.get(field.name, {}).get("_type")
             if kind == "Image" or _rank(field.name) == 0 or _starts_with_picture(file, field.name):
@@ -103,8 +95,9 @@ def _rank(column: str) -> int:
 
 def _holds_files(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+        index = kind.get_field_index("bytes")
+        return index >= 0 and (pa.types.is_null(inner := kind[index].type) or _holds_files(inner))
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _starts_with_picture(file: pq.ParquetFile, column: str) -> bool:
@@ -117,8 +110,9 @@ def _starts_with_picture(file: pq.ParquetFile, column: str) -> bool:
     return False
 
 
-def _read_shard(path: Path, split: str) -> _Shard:
-    if not (columns := image_columns(path)):
+def _read_shard(path: Path, split: str | None) -> _Shard:
+    """`split` is the one that the file's name gives. It serves for rows that name no known one."""
+    if not (images := image_columns(path)):
         raise InputError(f"{path} has no column of images; give a list of paths by itself.")
     with _explained(path), pq.ParquetFile(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
@@ -126,20 +120,25 @@ def _read_shard(path: Path, split: str) -> _Shard:
         def values(*wanted: str) -> list[Any] | None:
             """Returns the first of these columns whose type can name classes."""
             for name in wanted:
-                index = tables.column_index(path, schema.names, name.lower())
+                index = columns.index(path, schema.names, name)
                 if index is not None and not _holds_files(schema.types[index]):
                     found = file.read([schema.names[index]])[0].to_pylist()
-                    if all(map(tables.is_category, found)):
+                    if all(map(columns.is_category, found)):
                         return found
             return None
 
-        named = {name: x["names"] for name, x in _features(schema).items() if "names" in x}
-        label = next((x for x in (*tables.LABEL_COLUMNS, *named) if x in named), None)
-        labels = values(label) if label else values(*tables.LABEL_COLUMNS)
-        classes = named[label] if label else None
-        return _Shard(
-            path, columns, labels or [None] * count, classes, values("split") or [split] * count
-        )
+        present = columns.class_names(schema.metadata).items()
+        named = {columns.key(name): x for name, x in present if name in schema.names}
+        splits = columns.by_name(values("split") or [None] * count, named.pop("split", []))
+        label = next((x for x in (*columns.LABELS, *named) if x in named), None)
+        labels = values(label) if label else values(*columns.LABELS)
+        if labels is None and (lone := columns.lone(x for x in schema.names if x not in images)):
+            cells = values(lone)
+            labels = cells if cells and columns.holds_labels(cells) else None
+    if split:
+        known = {x for x in set(splits) if listing.split_of(x)}
+        splits = [x if x in known else split for x in splits]
+    return _Shard(path, images, labels or [None] * count, named[label] if label else None, splits)
 
 
 def _images(path: Path, column: str, count: int) -> Split:

@@ -1,0 +1,55 @@
+"""Turns the labels of a table into classes. A label is text, even where it looks like a number."""
+
+import re
+
+from instdisc_jax.data import names
+
+_NUMBER = re.compile(r"-?[0-9]{1,100}(\.0)?")  # Whole numbers with gaps are saved as floats.
+_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")  # Among numbers. Among names, a class.
+_MINUS_ONE = {"-1", "-1.0"}
+
+
+def number(splits: list[set[str]]) -> tuple[list[str], dict[str, int]]:
+    """Returns the classes of these splits' labels, and each label's index. Some may mean none.
+
+    Whole numbers are in the order of their values, so that 0 to N - 1 are their own indices.
+    """
+    labels = set[str]().union(*splits)
+    present = {x for x in labels if x.lower() not in _MISSING}
+    numeric = all(map(_NUMBER.fullmatch, present))
+    labels = present if numeric else labels
+    others = labels - _MINUS_ONE
+    signed = numeric and any(x.startswith("-") for x in others)
+    if len({x.removesuffix(".0") for x in others}) != 1 and not signed:
+        labels = others
+    if not numeric:
+        return names.match_classes(split & labels for split in splits)
+
+    def class_of(label: str) -> str:
+        whole = label.removesuffix(".0")  # Another split's table may have had no gaps.
+        apart = any(label in split and whole in split for split in splits)
+        return whole if whole in labels and not apart else label
+
+    classes = sorted(set(map(class_of, labels)), key=lambda x: (int(x.removesuffix(".0")), x))
+    indices = {name: index for index, name in enumerate(classes)}
+    return classes, {label: indices[class_of(label)] for label in labels}
+
+
+def slip(classes: list[str]) -> str:
+    """Returns a message if two classes are probably one that was typed in two ways."""
+    spellings = dict[str, str]()
+    for name in classes:
+        key = name.removesuffix(".0") if _NUMBER.fullmatch(name) else names.folded(name).rstrip(".")
+        if (other := spellings.setdefault(key, name)) != name:
+            return f"has the labels {other} and {name}; spell them alike."
+    return ""
+
+
+def among(classes: list[str], splits: list[set[str]]) -> dict[str, int]:
+    """Returns each label's index in `classes`, which it gives by number or by name.
+
+    Raises KeyError for a label that is neither, nor -1.
+    """
+    indices = {name: index for index, name in enumerate(classes)}
+    indices |= {str(index): index for index in range(-1, len(classes))}
+    return {label: indices[label] for split in splits for label in sorted(split)}

@@ -57,7 +57,7 @@ def write_costly(root):
     add("plain.avif", x.resize(half), "review", "AVIF")
     add("plain noted.jpg", x.resize(half), "review", "(comment)", comment="Grandmother")
     (text := PngInfo()).add_text("parameters", "a prompt")
-    add("plain prompted.png", x.resize(half), "review", "(parameters)", pnginfo=text)
+    add("plain prompted.png", x.resize(half), "review", "[parameters]", pnginfo=text)
     motion = add("plain motion.jpg", x.resize(half), "review", "after the picture")
     motion.write_bytes(motion.read_bytes() + b"....ftypmp42")
     add("plain described.jpg", "plain.jpg", "review", "plain described.txt belongs to it")

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import itertools
 import os
 
 import numpy as np
@@ -10,6 +11,7 @@ from costly import photo, write_costly
 from hard import COPIES, PHOTO, text, write_copies, write_distinct
 from support import scene, write
 
+import instdisc_jax
 from instdisc_jax.duplicates import decide
 from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.gallery import store
@@ -19,6 +21,10 @@ from instdisc_jax.runs.run import load
 def rows(path):
     with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def grouped(rows):
+    return [[x["id"] for x in own] for _, own in itertools.groupby(rows, lambda x: x["group"])]
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +119,7 @@ def test_every_kind_of_copy_is_found_and_named_and_no_look_alike(cli, trained, t
     removed = {x["id"] for x in others if x["action"] == "remove"}
     assert removed == {"a_thumbnail.jpg", "original copy.png", "rough.jpg", "squashed.jpg"}
     assert any(x.endswith("bytes, turned): it is another version (turned)") for x in lines)
-    (exact,) = cli(*command, "--threshold=1", "--json").json
+    (exact,) = grouped(cli(*command, "--threshold=1", "--json").json)
     assert {"original.png", "original copy.png"} <= set(exact) and "rough.jpg" not in exact
     assert sorted(folder.iterdir()) == before
     assert "at most 1" in cli(*command, "--threshold=90", status=2).err
@@ -124,7 +130,7 @@ def test_a_chain_of_copies_is_no_group(cli, trained, tmp_path):
     for n in range(4):
         (tmp_path / "photos").mkdir(exist_ok=True)
         PHOTO.crop((22 * n, 17 * n, 400 - 22 * n, 300 - 17 * n)).save(tmp_path / f"photos/{n}.png")
-    groups = cli("duplicates", trained, "--gallery=photos", "--json").json
+    groups = grouped(cli("duplicates", trained, "--gallery=photos", "--json").json)
     assert groups[0][:2] == ["0.png", "1.png"] and "3.png" not in groups[0]
 
 
@@ -134,7 +140,7 @@ def test_a_cropped_page_is_found_among_many_of_its_layout(cli, trained, tmp_path
         text(n, (620, 880), 40).save(tmp_path / f"pages/{n}.png")
     for n, box in enumerate([(45, 20, 600, 815), (15, 65, 585, 850), (48, 50, 590, 830)]):
         text(n, (620, 880), 40).crop(box).save(tmp_path / f"pages/{n} cut.jpg", quality=90)
-    groups = cli("duplicates", trained, "--gallery=pages", "--json").json
+    groups = grouped(cli("duplicates", trained, "--gallery=pages", "--json").json)
     assert groups == [[f"{n}.png", f"{n} cut.jpg"] for n in range(3)]
 
 
@@ -142,7 +148,7 @@ def test_many_copies_of_one_picture_make_one_group(cli, trained, tmp_path):
     for n in range(36):
         image = scene(0, 64 + n, 48 + n)
         write(tmp_path / f"photos/{n}.png", image[:, ::-1] if n % 3 else image)
-    (group,) = cli("duplicates", trained, "--gallery=photos", "--json").json
+    (group,) = grouped(cli("duplicates", trained, "--gallery=photos", "--json").json)
     assert len(group) == 36 and group[0] == "35.png"
 
 
@@ -152,7 +158,7 @@ def test_against_finds_leaks_and_never_offers_a_link_for_removal(cli, trained, t
     for name, seed in {"val/leak": 0, "val/own": 3, "val/own2": 3}.items():
         write(tmp_path / f"data/{name}.png", scene(seed, 128, 96)[:, ::-1])
     command = "duplicates", trained, "--against=data/val", "--json"
-    assert cli(*command, "--gallery=data").json == [["train/a.png", "leak.png"]]
+    assert grouped(cli(*command, "--gallery=data").json) == [["train/a.png", "leak.png"]]
     write(tmp_path / "data/val/same.png", scene(0))
     (tmp_path / "data/val/link.png").symlink_to("../train/c.png")
     cli(*command, "--gallery=data/train", "--out=leaks.csv")
@@ -165,6 +171,26 @@ def test_against_finds_leaks_and_never_offers_a_link_for_removal(cli, trained, t
         ("link.png", "keep"),
     ]
     assert "different set" in cli(*command, "--gallery=data/val", status=2).err
+
+
+def test_json_has_pythons_rows_and_out_replaces_no_decisions(cli, trained, tmp_path):
+    for name in "a.png", "b.png", "c.png":
+        write(tmp_path / "photos" / name, scene(0))
+    (tmp_path / "photos/c.AAE").touch()
+    command, file = ("duplicates", trained, "--gallery=photos", "--out=x.csv"), tmp_path / "x.csv"
+    printed = cli(*command, "--json").json
+    assert printed == instdisc_jax.load(trained).gallery("photos").duplicates()
+    assert [x["action"] for x in printed] == ["keep", "remove", "review"]
+    cli(*command)  # Its own proposals are made again.
+    for decisions in (
+        file.read_bytes().replace(b'"review"', b'"keep"'),
+        file.read_bytes().replace(b'"remove"', b'"review"'),
+        b'"path","label","action"\r\n"photos/a.png","","keep"\r\n"photos/b.png","","drop"\r\n',
+        "id;score;verdict\r\na.png;0,3;Keep\r\n".encode("utf-16"),
+    ):
+        file.write_bytes(decisions)
+        assert "holds decisions" in cli(*command, status=2).err
+        assert file.read_bytes() == decisions
 
 
 def test_a_name_stays_text_in_a_spreadsheet(cli, trained, tmp_path):

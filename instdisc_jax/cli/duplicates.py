@@ -35,7 +35,7 @@ def _duplicates(options: argparse.Namespace) -> None:
     table = duplicates.table(groups)
     write(duplicates.COLUMNS, [list(row.values()) for row in table])
     if options.json:
-        print(json.dumps([[member.id for member in group] for group in groups]))
+        print(json.dumps(table))
         return
     for line, row in enumerate(table):
         if line and row["group"] != table[line - 1]["group"]:

@@ -1,6 +1,8 @@
 """The file that a command is asked to write."""
 
 import argparse
+import csv
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +14,12 @@ from instdisc_jax.data import paths
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import spreadsheet
+
+# A whole cell, whatever the separator: a decision, or the title of a column of them.
+_DECISION = re.compile(
+    r'(^|[,;\t])[" ]*(keep|drop|remove|delete|action|decided|decision)[" ]*([,;\t\r]|$)',
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def destination(out: str, *suffixes: str, sources: Iterable[str | None] = ()) -> epath.Path:
@@ -47,6 +55,23 @@ def _holds_labels(path: epath.Path) -> bool:
         return True
 
 
+def _holds_decisions(path: epath.Path) -> bool:
+    """Returns whether the file says what to keep or drop, other than as `duplicates` proposed."""
+    if not os.path.isfile(path):
+        return False
+    text = path.read_bytes().replace(b"\0", b"").decode("utf-8-sig", "replace")
+    if not _DECISION.search(text):
+        return False
+    from instdisc_jax.duplicates import groups  # Slow to import, and few commands need it.
+
+    # A spreadsheet that saves the file again takes the quotes away.
+    if not text.startswith(",".join(f'"{name}"' for name in groups.COLUMNS) + "\r\n"):
+        return True
+    return not groups.is_as_proposed(
+        list(csv.DictReader(io.StringIO(text, newline=""), restval=""))
+    )
+
+
 def csv_writer(
     options: argparse.Namespace, replace: bool = True
 ) -> Callable[[Sequence[str], Iterable[Iterable[Any]]], None]:
@@ -59,4 +84,6 @@ def csv_writer(
         raise InputError(f"--out={options.out} exists already; choose another name.")
     if _holds_labels(path):
         raise InputError(f"--out={options.out} is a list with labels; choose another name.")
+    if _holds_decisions(path):
+        raise InputError(f"--out={options.out} holds decisions on pictures; choose another name.")
     return lambda *table: paths.write_atomic(path, spreadsheet.csv(*table))

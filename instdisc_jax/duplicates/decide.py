@@ -16,10 +16,10 @@ from PIL import Image, ImageOps
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture, Split
 from instdisc_jax.duplicates import compare, contents, detail, edits
+from instdisc_jax.duplicates.companions import Companions
 
 THREADS = 4  # The most that decide at once. Each holds several pictures at full size.
 MAX_PIXELS = 110_000_000
-_SIDECARS = (".txt", ".json", ".xml", ".xmp")  # Captions, boxes and edits.
 
 
 def symlinks(path: str) -> set[Path]:
@@ -144,16 +144,16 @@ def _coarseness(file: File) -> float:
     return float(np.mean(list(tables.values()))) if tables else float(not file.contents.lossless)
 
 
-def loss(copy: File, kept: File, kind: str) -> str:
+def loss(copy: File, kept: File, kind: str, companions: Companions) -> str:
     """Returns what removing `copy` would lose while `kept` stays, in words, or "" for nothing."""
-    if reason := _lost_place(copy, kept):
+    if reason := _lost_place(copy, kept, companions):
         return reason
     if copy.contents.digest == kept.contents.digest:
         return ""
     return _lost_contents(copy.contents, kept.contents) or _lost_pixels(copy, kept, kind)
 
 
-def _lost_place(copy: File, kept: File) -> str:
+def _lost_place(copy: File, kept: File, companions: Companions) -> str:
     if copy.label is None:
         return "the labels are ambiguous, so its own cannot be checked"
     if copy.label not in ("", kept.label):
@@ -167,26 +167,19 @@ def _lost_place(copy: File, kept: File) -> str:
         return "the kept one is reached by a link that leads out of the collection"
     if copy.symlinks - kept.symlinks - {Path(copy.path)}:
         return "it is in a linked folder, outside the collection"
-    sidecars = _sidecars(kept.path).values()
-    for name, content in _sidecars(copy.path).items():
-        if content not in sidecars:
-            return f"{name} belongs to it"
+    if copy.path and (name := companions.orphaned(copy.path, kept.path)):
+        return f"{name} belongs to it"
+    if not copy.path and copy.contents.format:
+        return "it is in a table or an archive, whose other columns or files are not compared"
     return ""
-
-
-def _sidecars(path: str) -> dict[str, bytes]:
-    """Returns the content of each file, such as a.txt or a.jpg.json, that describes a.jpg."""
-    stems = (path, os.path.splitext(path)[0]) if path else ()
-    files = (Path(stem + suffix) for stem in stems for suffix in _SIDECARS)
-    return {file.name: file.read_bytes() for file in files if os.path.isfile(file)}
 
 
 def _lost_contents(copy: contents.Contents, kept: contents.Contents) -> str:
     if copy.frames > 1:
         return f"it has {copy.frames} frames"
-    if lacking := sorted(name for name, _ in copy.metadata - kept.metadata):
+    if lacking := sorted({name for name, _ in copy.extras - kept.extras}):
         names = ", ".join(lacking[:3]) + (", …" if len(lacking) > 3 else "")
-        return f"it has capture data or notes that the kept one lacks ({names})"
+        return f"it has capture data, notes or other parts that the kept one lacks ({names})"
     if copy.profile not in (0, kept.profile):
         return "it has a colour space that the kept one lacks"
     return copy.undecoded
@@ -204,20 +197,32 @@ def _lost_pixels(copy: File, kept: File, kind: str) -> str:
         return "it is wider or taller than the kept one"
     if not detail.explains(source, pixels, copy.contents.encoding):
         return "at full size, it differs by more than resizing and compression explain"
-    if (opacity := _opacity(copy)) is not None:
-        kept_opacity = _opacity(kept)
-        if kept_opacity is None or not detail.explains(kept_opacity, opacity, None):
-            return "it has transparency that the kept one lacks"
+    if detail.is_fine_print_unproven(source, pixels, copy.contents.encoding):
+        return "its print is too small to show that it is of the same page"
+    return _lost_transparency(copy, kept)
+
+
+def _lost_transparency(copy: File, kept: File) -> str:
+    if (ours := _rgba(copy)) is None:
+        return ""
+    theirs = _rgba(kept)
+    if theirs is None or not detail.explains(
+        theirs[..., 3:].repeat(3, 2), ours[..., 3:].repeat(3, 2), None
+    ):
+        return "it has transparency that the kept one lacks"
+    hidden = ours[ours[..., 3] == 0]  # An eraser often leaves the colours in place.
+    if (hidden != hidden[:1]).any() and not np.array_equal(ours, theirs):
+        return "it has colours of its own where it is transparent"
     return ""
 
 
-def _opacity(file: File) -> Picture | None:
-    """Returns the alpha channel as a grey RGB picture, or None if nothing is transparent."""
+def _rgba(file: File) -> Picture | None:
+    """Returns the pixels with their alpha channel, or None if nothing is transparent."""
     stored = file.photo().stored
     if not isinstance(stored, bytes) or file.contents.format == "deep":
         return None
     with Image.open(io.BytesIO(stored)) as image:
         if not image.has_transparency_data:
             return None
-        alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[..., 3:]
-    return alpha.repeat(3, 2) if alpha.min() < 255 else None
+        pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    return pixels if pixels[..., 3].min() < 255 else None

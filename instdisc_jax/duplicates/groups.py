@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from instdisc_jax.duplicates import compare, decide
+from instdisc_jax.duplicates.companions import Companions
 from instdisc_jax.duplicates.matcher import Matcher, connected_components, in_threads
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery.store import Gallery
@@ -20,6 +21,7 @@ THRESHOLD = compare.THRESHOLD
 COLUMNS = ("group", "action", "id", "kind", "width", "height", "bytes", "path", "reason")
 KEEP, REMOVE, REVIEW = "keep", "remove", "review"
 LINK = "the same file"
+_SAME_BYTES, _HOLDS_ALL = " has the same bytes", " has all that it holds"
 _CONSIDERED, _TRIED = 200, 3  # Of a group's other members, as the source of one under review.
 
 FileKey = tuple[int, int] | str
@@ -62,6 +64,18 @@ def table(groups: list[Group]) -> list[dict[str, Any]]:
             values = number, x.action, x.id, x.kind, *facts, x.path, x.reason
             rows.append(dict(zip(COLUMNS, values, strict=True)))
     return rows
+
+
+def is_as_proposed(rows: list[dict[str, str]]) -> bool:
+    """Returns whether a saved `table` still has the actions that its reasons give."""
+    sources = {x["reason"].removesuffix(_SAME_BYTES).removesuffix(_HOLDS_ALL) for x in rows}
+
+    def proposed(row: dict[str, str]) -> str:
+        if row["reason"].endswith((_SAME_BYTES, _HOLDS_ALL)):
+            return REMOVE
+        return KEEP if not row["reason"] or row["kind"] == LINK or row["id"] in sources else REVIEW
+
+    return all(row["action"] == proposed(row) for row in rows)
 
 
 def groups(
@@ -203,18 +217,19 @@ def _with_actions(
 ) -> list[Group]:
     """Returns the groups' members, each with its action and the reason."""
     members = {n: Member(*matcher.rows[n]) for group in found for n in group}
+    companions = Companions()
 
     def loss(kept: int, n: int) -> str:
         if not files:
             return "the pictures are gone, so it cannot be checked"
         try:
-            return decide.loss(files[n], files[kept], matcher.kind(kept, n))
+            return decide.loss(files[n], files[kept], matcher.kind(kept, n), companions)
         except OSError:
             return "it or the kept one cannot be read now"
 
     def removed(kept: int, n: int) -> Member:
         same = files[n].contents.digest == files[kept].contents.digest
-        reason = f"{members[kept].id} has {'the same bytes' if same else 'all that it holds'}"
+        reason = members[kept].id + (_SAME_BYTES if same else _HOLDS_ALL)
         return members[n]._replace(action=REMOVE, reason=reason)
 
     def against_first(pair: tuple[int, int]) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-import psutil
 
 from instdisc_jax import devices
 from instdisc_jax.data import cache, order
@@ -35,6 +34,7 @@ from instdisc_jax.runs import code
 from instdisc_jax.runs.embedding import architecture, untrained
 from instdisc_jax.settings.keys import Settings, names_code
 from instdisc_jax.settings.resolve import Machine
+from instdisc_jax.training.memory import host_bytes
 
 _MOST_LEARNED = 2**28  # Numbers that a loss learns, which every device holds whole.
 
@@ -44,7 +44,7 @@ def total_steps(s: Settings, num_instances: int) -> int:
 
 
 def this_machine() -> Machine:
-    is_cpu, memory = hardware.current().is_cpu, psutil.virtual_memory().total
+    is_cpu, memory = hardware.current().is_cpu, host_bytes()
     if is_cpu:
         memory //= jax.local_device_count()
     else:

@@ -6,14 +6,22 @@ import gc
 import io
 import logging
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from instdisc_jax.cli import converting, duplicates, evaluating, gallery, report, runtime, training
-from instdisc_jax.errors import AllRefuse, InputError, RunError
+from instdisc_jax.cli import (
+    converting,
+    duplicates,
+    evaluating,
+    gallery,
+    process,
+    report,
+    runtime,
+    training,
+)
+from instdisc_jax.errors import AllRefuse, InputError, RunError, printable
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +67,9 @@ def main(arguments: Sequence[str]) -> int:
         options = _parse(arguments)
         with runtime.logging_to_stderr():
             runtime.start_jax(options)
-            options.command(options)
+            with contextlib.redirect_stdout(runtime.PrintableOutput(sys.stdout)):
+                options.command(options)
+                sys.stdout.flush()
         return 0
     except InputError as error:
         status = _fail(f"error: {error}", 2)
@@ -67,40 +77,46 @@ def main(arguments: Sequence[str]) -> int:
             sys.modules["jax"].distributed.shutdown()
         return status
     except KeyboardInterrupt as error:
-        return _fail(str(error) or "Stopped. Run the same command to go on.", 75)
+        return _fail(str(error) or process.STOPPED, 75)
     except BrokenPipeError:  # As when piped into `head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except Exception as error:
         from instdisc_jax.data.paths import is_outage
 
         if is_outage(error) and not isinstance(error, RunError):
             return _fail(f"error: The bucket does not answer: {str(error) or 'timed out'}.", 1)
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            return _fail(f"error: {error.filename}: {error.strerror}.", 1)
         if isinstance(error, RunError | OSError):
             return _fail(f"error: {error}", 1)
-        traceback.print_exc()
-        return 1
+        return _fail(traceback.format_exc().rstrip(), 1)
 
 
 def _fail(message: str, status: int) -> int:
     with contextlib.suppress(OSError):
-        print(message, file=sys.stderr)
+        print(printable(message), file=sys.stderr)
     return status
 
 
 def run() -> NoReturn:
+    status = _main_in_own_process() if process.is_the_command() else main(sys.argv[1:])
+    process.flush_or_drop_output()
+    if status in (1, 2) and runtime.is_distributed():
+        # An orderly exit would wait for the other hosts, which are waiting for us.
+        logging.shutdown()
+        os._exit(status)
+    sys.exit(status)
+
+
+def _main_in_own_process() -> int:
     if settings := runtime.huge_pages():  # glibc reads them only as a process starts.
         os.execve(sys.executable, sys.orig_argv, os.environ | settings)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until training takes it over.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For file names that are not text.
     sys.unraisablehook = runtime.hide_closed_loop_errors
     gc.set_threshold(20_000)  # Importing JAX makes many objects, and next to no garbage.
+    interrupter = process.Interrupter()
     status = main(sys.argv[1:])
+    interrupter.ended(status)
     gc.freeze()  # Else Python would sweep them all as it exits.
-    if status in (1, 2) and runtime.is_distributed():
-        # An orderly exit would wait for the other hosts, which are waiting for us.
-        logging.shutdown()
-        sys.stdout.flush()
-        os._exit(status)
-    sys.exit(status)
+    return status

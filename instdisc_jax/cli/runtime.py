@@ -7,8 +7,9 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from typing import Any, TextIO
 
-from instdisc_jax.errors import InputError
+from instdisc_jax.errors import InputError, printable
 
 _HEARTBEAT_SECONDS = 40  # A host that is silent for so long is dead, and the others exit.
 
@@ -55,6 +56,33 @@ def logging_to_stderr() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.propagate = True
+
+
+class PrintableOutput:
+    """Standard output, on which a file's name stays text, and a full disk is named."""
+
+    def __init__(self, stream: TextIO):
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with self._named():
+            self._stream.write(printable(text))
+        return len(text)
+
+    def flush(self) -> None:
+        with self._named():
+            self._stream.flush()
+
+    @contextlib.contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = "standard output"
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def hide_closed_loop_errors(error: "sys.UnraisableHookArgs") -> None:
@@ -112,9 +140,10 @@ def start_jax(options: argparse.Namespace) -> None:
     # Only process 0 fills the cache, so hosts may mix stored programs with fresh ones. On CPUs
     # their collectives then deadlock; GPU hosts that compile wait for the others' share of tuning.
     jax.config.update("jax_enable_compilation_cache", False)
-    from instdisc_jax.training.signals import request_stop
+    from instdisc_jax.training.signals import request_stop, stopping_signals
 
-    signal.signal(signal.SIGINT, request_stop)
+    for stopping in stopping_signals():
+        signal.signal(stopping, request_stop)
     if jax.process_index():
         logging.getLogger("instdisc_jax").setLevel(logging.WARNING)
 

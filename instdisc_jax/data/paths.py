@@ -1,6 +1,7 @@
 """Paths on a disk or in a bucket. A bucket has no folders, no rename and no locks, and can fail."""
 
 import contextlib
+import errno
 import hashlib
 import importlib.util
 import os
@@ -55,13 +56,25 @@ def cache_file(kind: str, *key: object) -> Path:
 
 
 @contextlib.contextmanager
+def named_if_full(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Puts the path into the error of a full disk, which `write` raises without one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
+
+
+@contextlib.contextmanager
 def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a temporary path, which replaces the local file `path` if the block succeeds."""
     temporary = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield temporary
-        os.replace(temporary, path)
+        with named_if_full(path):
+            yield temporary
+            os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 

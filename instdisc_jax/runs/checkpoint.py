@@ -27,20 +27,56 @@ Tree = dict[str, Any]
 T = TypeVar("T")
 
 _MARKER = "commit_success.txt"  # Orbax writes it last. Locally, it then renames the directory.
+# The last step is first saved as STEP.unfitted, and then as STEP with its read-out. So no
+# checkpoint is ever changed, which a bucket could not do in one move.
+_UNFITTED = ".unfitted"
+_NAME = re.compile(rf"(\d+)({re.escape(_UNFITTED)})?")
 
 
 class Damaged(RunError):
     """A checkpoint does not open, or its content is not what was saved."""
 
 
+def _whole(run: epath.Path) -> list[tuple[int, epath.Path]]:
+    """Returns the steps and folders of the checkpoints that were saved whole, oldest first."""
+    found = [p for p in paths.children(run / "checkpoints") if _NAME.fullmatch(p.name)]
+    found = [p for p in found if not paths.is_url(p) or (p / _MARKER).exists()]
+    return sorted((int(p.name.removesuffix(_UNFITTED)), p) for p in found)
+
+
+def _folders(run: epath.Path) -> dict[int, epath.Path]:
+    """Returns each step's checkpoint: the one with a read-out, if there are two."""
+    return dict(reversed(_whole(run)))
+
+
+def _folder(run: epath.Path, step: int) -> epath.Path:
+    return _folders(run).get(step, run / "checkpoints" / str(step))
+
+
 def steps(run: epath.Path) -> list[int]:
     """Returns the steps of the checkpoints that were saved whole, oldest first."""
-    found = [p for p in paths.children(run / "checkpoints") if p.name.isdecimal()]
-    return sorted(int(p.name) for p in found if not paths.is_url(p) or (p / _MARKER).exists())
+    return sorted(_folders(run))
+
+
+def awaits_readout(run: epath.Path) -> bool:
+    """Returns whether the run has saved its last step, but not yet the read-out to go with it."""
+    return any(path.name.endswith(_UNFITTED) for path in _folders(run).values())
 
 
 def newest(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
-    """Returns the newest step for which `attempt` finds no damage, and what it gives."""
+    """Returns the newest step for which `attempt` finds no damage, and what it gives.
+
+    Refuses a run that awaits its read-out, since it would pass for finished and embed worse.
+    """
+    if awaits_readout(run):
+        raise InputError(
+            f"{run} has taken all its steps, but has not fitted its read-out yet. The command that "
+            f"trained it finishes it; --step={steps(run)[-1]} embeds by the head, which is worse."
+        )
+    return _newest_sound(run, attempt)
+
+
+def _newest_sound(run: epath.Path, attempt: Callable[[int], T]) -> tuple[int, T]:
     if not (kept := steps(run)):
         raise InputError(f"{run} has no checkpoint yet; train it first.")
     *older, step = kept
@@ -109,7 +145,7 @@ def _as_numpy(stored: PyTree) -> PyTree:
 
 def read(run: epath.Path, step: int, names: Sequence[str]) -> Tree:
     """Returns these parts of a checkpoint, in NumPy. A part with no arrays is not stored."""
-    path = run / "checkpoints" / str(step)
+    path = _folder(run, step)
     found = _read(path, lambda x: {k: _as_numpy(x[k]) for k in names if k in x["checksums"]})
     return {name: found.get(name, {}) for name in names}
 
@@ -166,11 +202,11 @@ def restore(run: epath.Path, like: PyTree) -> tuple[int, PyTree]:
         require_fit(stored, _as_dicts(like, format_1), run)
         return _as_dicts(jax.tree.map(how, like, _sharded(like)), format_1)
 
-    step, tree = newest(run, lambda step: _read(folder / str(step), args_for))
-    for later in steps(run) if devices.is_first_host() else []:
+    step, tree = _newest_sound(run, lambda step: _read(_folder(run, step), args_for))
+    for later, path in _whole(run) if devices.is_first_host() else []:
         if later > step:
             names = (folder / f"{later}.damaged{n or ''}" for n in itertools.count())
-            (folder / str(later)).rename(next(name for name in names if not name.exists()))
+            path.rename(next(name for name in names if not name.exists()))
 
     flat = flatten_dict(tree)
     state = jax.tree.map_with_path(lambda path, _: flat[_key_names(path, format_1)], like)
@@ -190,15 +226,18 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
             self._remove_unfinished()
 
     def _remove_unfinished(self) -> None:
-        whole = steps(self._run)
+        whole = [path.name for _, path in _whole(self._run)]
         for path in paths.children(self._folder):
-            unmarked = path.name.isdecimal() and int(path.name) not in whole
+            unmarked = _NAME.fullmatch(path.name) and path.name not in whole
             if unmarked or ".orbax-checkpoint-tmp" in path.name or path.name.endswith(".deleting"):
                 path.rmtree()
 
     def _prune(self) -> None:
-        for step in steps(self._run)[: -self._keep] if devices.is_first_host() else []:
-            path = self._folder / str(step)
+        if not devices.is_first_host():
+            return
+        whole = _whole(self._run)
+        kept = [path.name for _, path in sorted(dict(reversed(whole)).items())[-self._keep :]]
+        for path in (path for _, path in whole if path.name not in kept):
             layout.require_owner(self._run)
             if not paths.is_url(path):  # First make it cease to be a checkpoint, in one move.
                 path = path.rename(self._folder / f"{uuid.uuid4().hex}.deleting")
@@ -217,17 +256,21 @@ class Saver(contextlib.AbstractContextManager["Saver"]):
             message = f"Cannot save a checkpoint in {self._folder}: {_cause(error)}.{kept}"
             raise RunError(message) from error
 
-    def write(self, step: int, tree: Tree) -> None:
+    def write(self, step: int, tree: Tree, unfitted: bool = False) -> None:
         tree = tree | {"checksums": {name: _checksum(tree[name]) for name in sorted(tree)}}
         with self._explained():
             if devices.is_first_host():
                 layout.require_owner(self._run)
-            self._orbax.save(self._folder / str(step), args=ocp.args.PyTreeSave(tree))
+            name = f"{step}{_UNFITTED if unfitted else ''}"
+            self._orbax.save(self._folder / name, args=ocp.args.PyTreeSave(tree))
 
-    def save(self, step: int, state: PyTree) -> PyTree:
-        """Takes the mapped state, and gives it back once it has been copied off the devices."""
+    def save(self, step: int, state: PyTree, unfitted: bool = False) -> PyTree:
+        """Takes the mapped state, and gives it back once it has been copied off the devices.
+
+        `unfitted` says that the step will be saved again, with its read-out.
+        """
         whole = devices.to_global(state, _sharded(state))
-        self.write(step, _as_dicts(whole))
+        self.write(step, _as_dicts(whole), unfitted)
         return devices.to_mapped(whole, _sharded(whole))
 
     def check(self) -> None:

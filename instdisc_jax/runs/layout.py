@@ -62,19 +62,38 @@ def read_derived(path: epath.Path, *keys: str) -> dict[str, Any]:
     return {}
 
 
-def _lock(path: epath.Path) -> contextlib.AbstractContextManager[Any]:
+def _flock(path: epath.Path) -> contextlib.AbstractContextManager[Any]:
     try:
         if not paths.is_url(path):
             # A soft lock would outlive a killed host, and keep its run from ever going on.
-            return filelock.FileLock(path / "lock", fallback_to_soft=False).acquire(blocking=False)
+            # As a singleton, it can be taken again by the thread that holds it.
+            file = filelock.FileLock(path / "lock", fallback_to_soft=False, is_singleton=True)
+            return file.acquire(blocking=False)
     except filelock.Timeout as error:
-        raise InputError(
-            f"{path} is in use by another trainer; choose another --workdir."
-        ) from error
+        raise in_use(path) from error
     except OSError as error:  # Some network file systems have no flock.
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
             raise
     return contextlib.nullcontext()
+
+
+def in_use(path: epath.Path) -> InputError:
+    return InputError(f"{path} is in use by another trainer; choose another --workdir.")
+
+
+@contextlib.contextmanager
+def _usable(path: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
+        reason = error.strerror or "its bucket does not exist"
+        raise InputError(f"--workdir={path} cannot be used: {reason}.") from error
+
+
+def lock(path: epath.Path) -> contextlib.AbstractContextManager[Any]:
+    """Keeps other trainers out of a run that exists, so that it does not change as it is read."""
+    with _usable(path):
+        return _flock(path) if (path / "run.json").exists() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -91,13 +110,10 @@ def claim(path: epath.Path) -> Iterator[None]:
                     "--workdir."
                 )
     with contextlib.ExitStack() as stack:
-        try:
+        with _usable(path):
             path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_lock(path))
+            stack.enter_context(_flock(path))
             paths.write_atomic(path / "owner", _TOKEN)
-        except (FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            reason = error.strerror or "its bucket does not exist"
-            raise InputError(f"--workdir={path} cannot be used: {reason}.") from error
         yield
 
 

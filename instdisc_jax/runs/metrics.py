@@ -31,6 +31,10 @@ def read(path: epath.Path) -> list[dict[str, Any]]:
     return [r for r in records if isinstance(r, dict) and r.keys() >= {"step", "epoch"}]
 
 
+def _finite(values: dict[str, float]) -> dict[str, float | None]:
+    return {name: x if math.isfinite(x) else None for name, x in values.items()}
+
+
 @contextlib.contextmanager
 def _without_torch() -> Iterator[None]:
     """Hides PyTorch from tensorboardX, which would take seconds to import it."""
@@ -58,9 +62,11 @@ class Writer:
         self._upload = threading.Thread()
         self._uploaded: dict[Path, int] = {}  # Sizes.
         self._records = self._events = None
+        self.last: dict[str, Any] = {}  # The newest record.
         with self._tolerated("metrics.jsonl"):  # What could not be read is not overwritten.
-            kept = "".join(json.dumps(r) + "\n" for r in read(path) if r["step"] <= step)
-            paths.write_atomic(epath.Path(self.folder, "metrics.jsonl"), kept.encode())
+            kept = [record for record in read(path) if record["step"] <= step]
+            self.last = kept[-1] if kept else {}
+            self._rewrite(kept)
             self._records = self.folder / "metrics.jsonl"
         with self._tolerated("tensorboard"):
             (self.folder / "tensorboard").mkdir(exist_ok=True)
@@ -84,19 +90,34 @@ class Writer:
             self._events.write_event(Event(wall_time=time.time(), step=step, **content))
             self._events.flush()
 
+    def _rewrite(self, records: list[dict[str, Any]]) -> None:
+        text = "".join(json.dumps(record) + "\n" for record in records)
+        paths.write_atomic(self.folder / "metrics.jsonl", text.encode())
+
     def write(self, step: int, values: dict[str, float]) -> None:
-        finite = {name: x if math.isfinite(x) else None for name, x in values.items()}
+        self.last = {"step": step, **_finite(values)}
         if self._records:
             with self._tolerated("metrics.jsonl"), self._records.open("a") as file:
-                file.write(json.dumps({"step": step, **finite}) + "\n")
-        scalars = [{"tag": name, "simple_value": x} for name, x in finite.items() if x is not None]
+                file.write(json.dumps(self.last) + "\n")
+        self._add_scalars(step, values)
+
+    def amend(self, step: int, values: dict[str, float]) -> None:
+        """Adds values to a step's record."""
+        if self._records:
+            with self._tolerated("metrics.jsonl"):
+                records = read(epath.Path(self.folder))
+                self._rewrite([x | _finite(values) if x["step"] == step else x for x in records])
+        self._add_scalars(step, values)
+
+    def _add_scalars(self, step: int, values: dict[str, float]) -> None:
+        scalars = [{"tag": k, "simple_value": x} for k, x in values.items() if math.isfinite(x)]
         with self._tolerated("tensorboard"):
             self._add_event(step, summary={"value": scalars})
 
     def _copy(self, after: threading.Thread) -> None:
         if after.is_alive():
             after.join()
-        for file in sorted(self.folder.rglob("*")):
+        for file in sorted(self.folder.rglob("[!.]*")):
             name = file.relative_to(self.folder)
             with self._tolerated(name.parts[0]):
                 if file.is_file() and self._uploaded.get(name) != file.stat().st_size:

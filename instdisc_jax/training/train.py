@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from instdisc_jax.config import Config, flatten, updated, validate
 from instdisc_jax.data import loading, order, paths
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
-from instdisc_jax.errors import InputError
+from instdisc_jax.errors import InputError, Stopped
 from instdisc_jax.evaluate import baselines, readout
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.gallery import store
@@ -26,7 +27,7 @@ from instdisc_jax.runs import checkpoint, code, hosts, layout
 from instdisc_jax.runs.run import load
 from instdisc_jax.settings.keys import AUTO, HUB, Settings, Values
 from instdisc_jax.settings.resolve import DataFacts, has_stem, resolve
-from instdisc_jax.training import adapting, budget, loop, recipe, resuming, starting
+from instdisc_jax.training import adapting, budget, loop, recipe, resuming, signals, starting
 
 log = logging.getLogger(__name__)
 
@@ -42,24 +43,49 @@ def train(
 
     `data` stands in for `data.source`: uint8 images, or a dict of `images` and, if wanted, `labels`
     and `splits`. `trust_code` allows outside code that only a stored run names.
-    Raises InputError for wrong input. On SIGTERM or Ctrl-C, saves and raises KeyboardInterrupt.
+    Raises InputError for wrong input. On Ctrl-C, SIGTERM or SIGHUP, saves and raises
+    KeyboardInterrupt.
     """
     began = budget.clock()
     with hosts.together():
         config, path = updated({}, config), paths.locate(workdir)
         validate(config)
-        source = config.data.source, config.data.tfds_dir
-        # A layout that is now found ambiguous must not stop a run that was begun on it.
-        new = not resuming.stored_run(path)
-        dataset = open_source(*source, strict=new) if data is None else arrays.open_arrays(data)
-    train_on(dataset, config, path, trust_code, began)
+    with _session(path):
+        with hosts.together():
+            source = config.data.source, config.data.tfds_dir
+            # A layout that is now found ambiguous must not stop a run that was begun on it.
+            new = not resuming.stored_run(path)
+            dataset = open_source(*source, strict=new) if data is None else arrays.open_arrays(data)
+        _train(dataset, config, path, trust_code, began)
 
 
-def train_on(
-    dataset: Dataset, config: Config, path: epath.Path, trust_code: bool = False, began: float = 0
+def train_on(dataset: Dataset, config: Config, path: epath.Path) -> None:
+    """Does what `train` does, on a data set that is open."""
+    with _session(path):
+        _train(dataset, config, path, False, budget.clock())
+
+
+@contextlib.contextmanager
+def _session(path: epath.Path) -> Iterator[None]:
+    """Locks any stored run before it is read, and says on a signal which step is saved."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(signals.interrupting())
+        with hosts.together():
+            if devices.is_first_host():
+                stack.enter_context(layout.lock(path))
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not (kept := checkpoint.steps(path)):
+                raise
+            message = f"Saved step {kept[-1]} and stopped. Run the same command to go on."
+            raise Stopped(message) from None
+
+
+def _train(
+    dataset: Dataset, config: Config, path: epath.Path, trust_code: bool, began: float
 ) -> None:
-    """Does what `train` does, on a data set that is open. A time budget counts from `began`."""
-    began = began or budget.clock()
+    """Plans, starts or resumes, loops and finishes. A time budget counts from `began`."""
     # Plan. All wrong input is refused here, before anything is compiled or written.
     with hosts.together():
         given, machine = _located(flatten(config), dataset, path), recipe.this_machine()
@@ -86,6 +112,8 @@ def train_on(
         with hosts.together():
             if devices.is_first_host():
                 stack.enter_context(layout.claim(path))
+                if not stored and checkpoint.steps(path):  # A new run had no directory to lock.
+                    raise layout.in_use(path)
 
         # Start or resume.
         step, features = 0, None
@@ -106,17 +134,16 @@ def train_on(
         # Loop.
         last = recipe.total_steps(settings, len(split))
         steps = range(step, min(settings.train.stop_after_steps or last, last))
-        if steps:
-            monitor = Monitor(settings, dataset, split)
-            loop.run(settings, path, split, survey.channels, monitor, state, steps)
-        elif not stored:  # An adapter that is only fitted, or an untrained control.
-            state |= readout.if_asked(settings, (state["params"], state["stats"]), split)
-            _save_unstepped(path, split, state)
+        monitor = Monitor(settings, dataset, split)
+        state = loop.run(settings, path, split, survey.channels, monitor, state, steps)
         if (step := max(step, steps.stop)) < last:
             log.info("%s is saved at step %d of %d.", path, step, last)
             return
 
         # Finish.
+        unstepped = not (stored or steps)  # An adapter that is only fitted, or a control.
+        if devices.on_any_host(unstepped or checkpoint.awaits_readout(path)):
+            _save_with_readout(settings, path, split, step, state)
         log.info("%s has finished%s.", path, f" its {last} steps" if last else "")
         if features:
             adapting.store_gallery(load(path, trust_code=True), features)
@@ -126,11 +153,14 @@ def train_on(
         _print_baselines(path, dataset)
 
 
-def _save_unstepped(path: epath.Path, split: Split, state: State) -> None:
+def _save_with_readout(
+    s: Settings, path: epath.Path, split: Split, step: int, state: State
+) -> None:
+    state = state | readout.if_asked(s, (state["params"], state["stats"]), split)
     if devices.is_first_host():
         layout.write_unreadable(path, dict(split.unreadable))
-    with checkpoint.Saver(path, keep=1) as saver:
-        saver.save(0, state)
+    with signals.deferred(), checkpoint.Saver(path, s.checkpoint.keep) as saver:
+        saver.save(step, state)
 
 
 def _located(config: Values, dataset: Dataset, path: epath.Path) -> Values:

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 from support import assert_same, flags, scene, unit, write
 
 import instdisc_jax
-from instdisc_jax.convert import importing
+from instdisc_jax.convert import cards, importing
 from instdisc_jax.convert.hub import weight_files
 from instdisc_jax.evaluate import neighbors
 from instdisc_jax.gallery import store
@@ -27,6 +27,7 @@ from instdisc_jax.training import adapting, starting
 
 CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
 PIXELS = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.4] * 3}
+BIT = {"image_processor_type": "BitImageProcessor"}
 TIMM = {"architecture": "resnet18", "input_size": [3, 224, 224]}
 
 
@@ -155,11 +156,31 @@ def test_sharded_weights_are_read_whole(cli, hub, model):
         ("config", "<html>", "cannot be read"),
         ("preprocessor_config", PIXELS | {"size": {"height": 8, "width": 9}}, "an input of"),
         ("preprocessor_config", PIXELS | {"resample": 1}, "resample=1"),
+        ("preprocessor_config", PIXELS | {"size": {"longest_edge": 16}}, "an input of"),
+        ("preprocessor_config", PIXELS | {"size": {"shortest_edge": 16}}, "no central crop"),
+        ("preprocessor_config", PIXELS | BIT | {"do_center_crop": False}, "no central crop"),
+        ("preprocessor_config", PIXELS | BIT, "a crop that is larger"),
     ],
 )
 def test_a_variant_that_we_would_compute_wrongly_is_refused(cli, model, name, content, words):
     (model / f"{name}.json").write_text(json.dumps(content))
     assert words in cli("import", model, "--workdir=run", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "framing"),
+    [
+        ("Bit", {"size": 256}, (224, 0.875, "floor", "bicubic")),
+        ("ConvNext", {"size": {"shortest_edge": 224}}, (224, 0.875, "floor", "bicubic")),
+        ("ConvNext", {"size": {"shortest_edge": 384}}, (384, 1, "whole", "bicubic")),
+        ("DeiT", {"size": 224}, (224, 1, "whole", "bicubic")),
+        ("ViT", {"size": [224, 224], "crop_pct": 0.9}, (224, 1, "whole", "bilinear")),
+    ],
+)
+def test_what_a_preprocessors_file_leaves_out_is_as_its_class_has_it(kind, given, framing):
+    preprocessor = PIXELS | given | {"image_processor_type": f"{kind}ImageProcessor"}
+    data = cards.from_transformers("model", CARD, preprocessor)["data"]
+    assert tuple(data[x] for x in ("image_size", "eval_crop", "eval_fit", "eval_filter")) == framing
 
 
 def test_a_file_is_checked_against_the_config_beside_it(cli, model):

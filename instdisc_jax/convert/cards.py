@@ -26,6 +26,14 @@ _TRANSFORMERS: dict[str, dict[str, Any]] = {
     "dinov2": {"hidden_act": "gelu", "use_swiglu_ffn": False},
 }
 _TRANSFORMERS["resnet"]["downsample_in_first_stage"] = False
+# What a preprocessor does unless its file says otherwise, by the start of its class's name.
+_PREPROCESSORS: dict[str, dict[str, Any]] = {
+    "ConvNext": {"default_to_square": False, "resample": 3, "crop_pct": 224 / 256},
+    "Bit": {"default_to_square": False, "resample": 3, "do_center_crop": True, "crop_size": 224},
+}
+_PREPROCESSORS["CLIP"] = _PREPROCESSORS["Bit"]
+_PREPROCESSORS["DeiT"] = _PREPROCESSORS["Bit"] | {"default_to_square": True}
+_USUAL_PREPROCESSORS = {"resnet": "ConvNext", "dinov2": "Bit", "vit": "ViT"}
 
 Card = dict[str, Any]
 
@@ -74,26 +82,48 @@ def require_transformers(source: str, card: Card) -> None:
     )
 
 
-def from_transformers(source: str, card: Card, preprocessor: Card) -> dict[str, Any]:
-    """Returns the keys for a Transformers model, given its config and its preprocessor's."""
+def _framing(source: str, kind: str, preprocessor: Card) -> tuple[int, float, str]:
+    """Returns the side of the square that a preprocessor makes, the crop's share, and the fit."""
 
     def side(size: Any) -> int:
-        sides = {x for x in size.values() if x} if isinstance(size, dict) else {size}
-        _require(len(sides) == 1, source, f"an input of {size}")
-        return sides.pop()
+        sides = size if isinstance(size, list) else [size]
+        if isinstance(size, dict):
+            keys = {key for key, x in size.items() if x}
+            sides = [size[x] for x in keys if keys in ({"height", "width"}, {"shortest_edge"})]
+        _require(len(set(sides)) == 1, source, f"an input of {size}")
+        return sides[0]
 
-    size, crop, fit = side(preprocessor["size"]), 1.0, "whole"
-    if preprocessor.get("do_center_crop"):
-        _require(
-            "shortest_edge" in str(preprocessor["size"]), source, "a crop of a squashed picture"
+    given, cropped = preprocessor["size"], preprocessor.get("do_center_crop")
+    size = side(given)
+    if isinstance(given, int):
+        keeps_shape = not preprocessor.get("default_to_square", True)
+    else:
+        keeps_shape = isinstance(given, dict) and bool(given.get("shortest_edge"))
+    if kind == "ConvNext" and keeps_shape:
+        _require(not cropped or side(preprocessor["crop_size"]) == size, source, "two crops")
+        return (size, preprocessor["crop_pct"], "floor") if size < 384 else (size, 1.0, "whole")
+    if cropped:
+        crop = side(preprocessor["crop_size"])
+        _require(keeps_shape or crop == size, source, "a crop of a squashed picture")
+        _require(crop <= size, source, "a crop that is larger than the picture")
+        return crop, crop / size, "floor" if keeps_shape else "whole"
+    if keeps_shape:
+        raise InputError(
+            f"{source} resizes by shortest_edge and has no central crop, so its inputs keep their "
+            "shapes, and ours are square. To accept a crop, set do_center_crop to true and "
+            f"crop_size to {size} in its preprocessor_config.json."
         )
-        size, crop, fit = (
-            side(preprocessor["crop_size"]),
-            side(preprocessor["crop_size"]) / size,
-            "floor",
-        )
-    elif "crop_pct" in preprocessor and size < 384:  # As ConvNeXt's preprocessor decides.
-        crop, fit = preprocessor["crop_pct"], "floor"
+    return size, 1.0, "whole"
+
+
+def from_transformers(source: str, card: Card, preprocessor: Card) -> dict[str, Any]:
+    """Returns the keys for a Transformers model, given its config and its preprocessor's."""
+    name = preprocessor.get("image_processor_type") or preprocessor.get("feature_extractor_type")
+    kind = re.sub("(ImageProcessor|FeatureExtractor).*", "", name or "")
+    kind = kind or _USUAL_PREPROCESSORS[card["model_type"]]
+    given = {key: x for key, x in preprocessor.items() if x is not None}
+    preprocessor = _PREPROCESSORS.get(kind, {}) | given
+    size, crop, fit = _framing(source, kind, preprocessor)
     for step in "do_resize", "do_rescale", "do_normalize":
         _require(preprocessor.get(step, True), source, f"{step}=False")
     _require(

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from prepared import write_tar
 
+from instdisc_jax.data.labels import texts
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
 
@@ -82,6 +83,12 @@ def test_whole_numbers_stored_as_floats_are_the_same_classes():
     assert read(text) == {"a": "1", "b": "2", "c": "1", "d": "2"}
 
 
+def test_labels_from_python_become_text():
+    missing = type("NAType", (), {})()  # As pandas names its own.
+    given = ["007", 7, 7.0, None, float("nan"), "", -1, missing]
+    assert texts(given) == ["007", "7", "7", "", "", "", "-1", ""]
+
+
 def test_a_slip_stops_training_but_not_a_search_or_a_resumed_run():
     with pytest.raises(InputError, match="labels 1 and 1.0; spell them alike"):
         read("path,label\na,1\nb,1.0")
@@ -138,6 +145,19 @@ def test_other_columns_are_not_taken_for_labels(text):
 def test_a_list_that_cannot_be_understood_gets_its_cause(text, words):
     with pytest.raises(InputError, match=words):
         read(text)
+
+
+@pytest.mark.parametrize(("distinct", "classes"), [(50, 0), (25, 25)])
+def test_a_lone_column_whose_values_do_not_repeat_is_no_labels(distinct, classes):
+    read("path,name\n" + "".join(f"{n}.jpg,item {n % distinct}\n" for n in range(50)))
+    assert len(open_source("x.csv").classes) == classes
+
+
+def test_metadata_of_pairs_of_pictures_needs_no_labels(tmp_path):
+    for name in "a.jpg", "b.jpg":
+        (tmp_path / name).touch()
+    (tmp_path / "metadata.csv").write_text("input_file_name,output_file_name\na.jpg,b.jpg")
+    assert labels_of(tmp_path) == [None, None]
 
 
 def test_a_lone_column_of_splits_holds_pictures_out():

@@ -29,13 +29,13 @@ def test_both_forms_give_the_images_of_the_folder_without_tensorflow(
     cli, tmp_path, pictures, trained, form
 ):
     original = open_source(pictures)
-    folder = prepare(tmp_path / "tfds", original, form)
+    folder = prepare(tmp_path / "[2024] s", original, form)
     for dataset in open_source(folder), open_source(folder.parent):
         assert dataset.classes == original.classes
         for ours, theirs in (dataset.train, original.train), (dataset.test, original.test):
             assert ours.labels().tolist() == theirs.labels().tolist()
             assert all(ours.read(row) == theirs.read(row) for row in reversed(range(len(theirs))))
-    cli("train", "tfds:tints", *flags({"data.tfds_dir": tmp_path / "tfds"}))
+    cli("train", "tfds:tints", *flags({"data.tfds_dir": folder.parents[1]}))
     run = instdisc_jax.load("runs/auto-tints")
     assert run.ids[:2] == ["train/0", "train/1"]
     assert (run.bank == instdisc_jax.load(trained).bank).all()

@@ -21,6 +21,8 @@ _MEASURES = frozenset(
     "width".split()
 )
 _BOOKKEEPING = re.compile(r"|split|action|source|id|idx|index|unnamed:_\d+|__index_level_\d+__")
+_FEW_LABELS = 20  # Beyond so many, a column whose values hardly repeat holds ids or sentences.
+_MOST_DISTINCT = 0.9
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
@@ -74,7 +76,10 @@ def holds_splits(values: Iterable[Any]) -> bool:
 
 
 def holds_labels(values: Sequence[Any]) -> bool:
-    """Returns whether categories may be labels, and are not splits, paths or measurements."""
+    """Returns whether categories may be labels, and are not ids, splits, paths or measurements."""
+    given = [x for x in values if x is not None and x != "" and x == x]
+    if len(set(given)) > max(_FEW_LABELS, _MOST_DISTINCT * len(given)):
+        return False
     texts = {x for x in values if isinstance(x, str)}
     measured = texts and all(_FRACTION.fullmatch(x) or x.isdecimal() or not x for x in texts)
     if measured and any(map(_FRACTION.fullmatch, texts)):

@@ -1,12 +1,32 @@
 """Turns the labels of a table into classes. A label is text, even where it looks like a number."""
 
+import functools
 import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from instdisc_jax.data import names
 
 _NUMBER = re.compile(r"-?[0-9]{1,100}(\.0)?")  # Whole numbers with gaps are saved as floats.
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")  # Among numbers. Among names, a class.
 _MINUS_ONE = {"-1", "-1.0"}
+
+
+def text(value: Any) -> str:
+    """Returns a value as text. A missing one, which is None, NaN or NA, is empty."""
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)  # Whole numbers with gaps are stored as floats.
+    value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", value).strip()  # macOS stores accents decomposed.
+
+
+def texts(values: Sequence[Any]) -> list[str]:
+    return list(map(functools.lru_cache(maxsize=None, typed=True)(text), values))
 
 
 def number(splits: list[set[str]]) -> tuple[list[str], dict[str, int]]:

@@ -2,13 +2,9 @@
 
 import collections
 import dataclasses
-import functools
 import logging
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from instdisc_jax.data import labels as labelling
 from instdisc_jax.data import names
@@ -32,7 +28,7 @@ def dataset(
     """
     if not len(images):
         raise InputError(f"{source} holds no pictures.")
-    texts = [""] * len(images) if labels is None else _texts(labels)
+    texts = [""] * len(images) if labels is None else labelling.texts(labels)
     members, ambiguity = _members(source, images.ids, splits)
     for row in members.get(names.UNLABELLED, ()):
         texts[row] = ""
@@ -70,23 +66,9 @@ def dataset(
     return Dataset(source, result, classes, label_origin=origin, ambiguity=ambiguity)
 
 
-def text(value: Any) -> str:
-    """Returns a table's value as text. A missing one, which is None or NaN, is empty."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        value = int(value)  # Whole numbers with gaps are stored as floats.
-    value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
-    return unicodedata.normalize("NFC", value).strip()  # macOS stores accents decomposed.
-
-
-def _texts(values: Sequence[Any]) -> list[str]:
-    return list(map(functools.lru_cache(maxsize=None, typed=True)(text), values))
-
-
 def split_of(value: Any) -> str | None:
     """Returns the split that a table's value names."""
-    spelling = text(value).lower()
+    spelling = labelling.text(value).lower()
     return spelling if spelling == names.OTHER else names.split_named(spelling)
 
 
@@ -98,7 +80,7 @@ def _members(
     Rows that name no split that we know are in `other`, unless no rows would be left to train on.
     """
     by_spelling: dict[str, list[int]] = collections.defaultdict(list)
-    for row, spelling in enumerate(_texts(splits) if splits is not None else ()):
+    for row, spelling in enumerate(labelling.texts(splits) if splits is not None else ()):
         by_spelling[spelling].append(row)
     known = {x: split for x in by_spelling if (split := split_of(x))}
     if not known:

@@ -121,14 +121,15 @@ def _is_mask(pictures: Split, pair: _Pair) -> bool:
         content = pictures.read(pair.mask)
         if _is_dense(bytes(content)):
             return False
-        mask, photo = Photo(content).pixels(), Photo(pictures.read(pair.photo)).pixels()
+        mask, photo = Photo(content).pixels(), Photo(pictures.read(pair.photo))
+        if _flatness(mask) < _FLAT or Image.fromarray(mask).getcolors(_MOST_COLOURS) is None:
+            depth = "depth" in names.words(pictures.ids[pair.mask].rpartition("/")[2])
+            return pair.named and depth and _is_grey(mask) and not _is_grey(photo.pixels())
+        if pair.named:
+            return True
+        return _flatness(photo.pixels()) < _FLAT and not _look_alike(mask, photo.pixels())
     except OSError:
         return False
-    flat = _flatness(mask) >= _FLAT and Image.fromarray(mask).getcolors(_MOST_COLOURS) is not None
-    if pair.named:
-        depth = "depth" in names.words(pictures.ids[pair.mask].rpartition("/")[2])
-        return flat or depth and _is_grey(mask) and not _is_grey(photo)
-    return flat and _flatness(photo) < _FLAT and not _look_alike(mask, photo)
 
 
 def _is_dense(content: bytes) -> bool:

@@ -34,12 +34,12 @@ class Table:
         return None
 
     @functools.cached_property
-    def _path_column(self) -> str | None:
-        """The column with a usual name, or else the one that names pictures other than masks."""
+    def _path_columns(self) -> list[str]:
+        """The column with a usual name, or else those that name pictures other than masks."""
         if usual := next((x for x in columns.PATHS if self.column(x) is not None), None):
-            return usual
+            return [usual]
         if self.column("source") and self.column("id"):
-            return None
+            return []
         first = next(iter(self.rows.values()), ())
         found = [
             name
@@ -47,22 +47,21 @@ class Table:
             if columns.is_picture(cell) or columns.key(name).endswith("_file_name")
         ]
         found = [x for x in found if not names.is_annotation(x)] or found
-        found = [x for x in found if names.words(x)[:1] in (["image"], ["img"])] or found
-        if len(found) > 1:
+        return [x for x in found if names.words(x)[:1] in (["image"], ["img"])] or found
+
+    def _paths(self) -> list[Any] | None:
+        if len(found := self._path_columns) > 1:
             raise InputError(
                 f"{self.path} has pictures in both {found[0]} and {found[1]}; name one of them "
                 "file_name."
             )
-        return found[0] if found else None
-
-    def _paths(self) -> list[Any] | None:
-        return None if self._path_column is None else self.column(self._path_column)
+        return self.column(*found)
 
     def _lone_column(self) -> list[Any] | None:
         """Returns the one column beside the paths, if it gives each path a single category."""
-        if (paths := self._paths()) is None:
+        if len(self._path_columns) != 1 or (paths := self._paths()) is None:
             return None
-        own = columns.key(self._path_column or "")
+        own = columns.key(self._path_columns[0])
         name = columns.lone(x for x in self.columns if columns.key(x) != own)
         if name is None or (cells := self.column(name)) is None:
             return None

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 MAX_IMAGES = 2**31 - 2**20  # Rows are numbered in int32, with room for padding.
 _LISTS = (".csv", ".tsv", ".txt", ".jsonl")
+_TFDS_VERSIONS = "[0-9]*.*.*/features.json"
 
 
 def open_source(source: str | os.PathLike[str], tfds_dir: str = "", strict: bool = True) -> Dataset:
@@ -61,8 +62,9 @@ def _open(source: str, tfds_dir: str) -> Dataset:
     if not remote and not path.is_dir():
         return _open_files(source, tfds_dir)
     # TFDS keeps a data set in NAME/VERSION.
-    prepared = [p.parent for p in path.glob("[0-9]*.*.*/features.json")]
-    for version in [path, *sorted(prepared, reverse=True)]:
+    # epath's own glob would take brackets in a local folder's name for a pattern.
+    prepared = [x.parent for x in (path if remote else Path(path)).glob(_TFDS_VERSIONS)]
+    for version in [path, *sorted(map(paths.locate, prepared), reverse=True)]:
         if (version / "features.json").exists() and (version / "dataset_info.json").exists():
             from instdisc_jax.data.sources import tfds
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from instdisc_jax.data import decode, hierarchy, listing, masks, names, tables
+from instdisc_jax.data import labels as labelling
 from instdisc_jax.data.readings import Reading
 from instdisc_jax.data.split import Dataset, LabelOrigin, files
 from instdisc_jax.errors import InputError
@@ -186,7 +187,7 @@ def _with_metadata(contents: Contents, layout: hierarchy.Hierarchy) -> Dataset |
         if missing:
             log.warning("%s names %d missing files, such as %s.", name, len(missing), missing[0])
         for known, column in columns:
-            for path, value in zip(listed, map(listing.text, column or ()), strict=False):
+            for path, value in zip(listed, map(labelling.text, column or ()), strict=False):
                 if value and known.setdefault(path, value) != value:
                     raise InputError(f"{table.path} gives {path} both {known[path]} and {value}.")
     if not labels and not splits:

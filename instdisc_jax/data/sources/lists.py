@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 
 from instdisc_jax.data import columns, listing, names, tables
+from instdisc_jax.data import labels as labelling
 from instdisc_jax.data.split import Dataset, Split, files
 from instdisc_jax.errors import InputError
 
@@ -34,7 +35,7 @@ def _dataset(table: tables.Table, ids: list[str], select: Callable[[list[str]], 
     if given is None and len(columns.informative(table.columns)) > 1:
         log.info("%s has no column named label: %s.", table.path, names.abridged(table.columns))
     labels, splits, actions, clusters = (
-        [listing.text(cell) for cell in column or [""] * len(ids)]
+        [labelling.text(cell) for cell in column or [""] * len(ids)]
         for column in (given, table.splits(), table.column("action"), table.column("cluster"))
     )
     labels = _spread_over_clusters(table, labels, clusters)

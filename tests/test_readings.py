@@ -1,6 +1,7 @@
 """Which files of a folder or an archive are its pictures, and how a user overrules the guess."""
 
 import os
+import shutil
 import tarfile
 
 import numpy as np
@@ -13,6 +14,7 @@ import instdisc_jax
 from instdisc_jax.data import decode
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
+from instdisc_jax.gallery import store
 
 
 @pytest.fixture
@@ -157,6 +159,16 @@ def test_a_run_remembers_how_its_folder_is_read(trained, pictures):
     assert run.open(f"{pictures}/").classes == ["train", "val"]
     assert not run.open(f"all:{pictures}").classes
     assert run.open(f"{pictures}/val").classes == ["blue", "green", "red"]
+
+
+def test_embeddings_of_the_released_decoder_are_made_again(trained, root, monkeypatch):
+    put(root / "0.png", photo(0))
+    run = instdisc_jax.load(shutil.copytree(trained, root.with_name("run")))
+    with monkeypatch.context() as released:
+        released.setattr(store, "_DECODING", "sRGB")
+        released.setattr(decode, "opaque", lambda image: np.zeros((48, 64, 3), "u1"))
+        stale = store.other(run, str(root)).embeddings
+    assert not np.allclose(store.other(run, str(root)).embeddings, stale)
 
 
 def test_runs_begun_on_masks_or_on_part_of_an_album_keep_their_ids(album):

@@ -12,7 +12,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float, Int
 
-from instdisc_jax.data import crops
+from instdisc_jax.data import crops, decode
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
@@ -23,7 +23,7 @@ from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
-_DECODING = "sRGB"  # Change it when pictures decode or are sketched otherwise: all are made again.
+_DECODING = decode.VERSION  # Add to it when pictures are sketched otherwise: all are made again.
 _LAST = "galleries/last.json"
 
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from PIL.PngImagePlugin import PngInfo
 
 from instdisc_jax.data.split import Split
-from instdisc_jax.duplicates import decide
+from instdisc_jax.duplicates import decide, lettering
 from instdisc_jax.duplicates.companions import Companions
 
 PHOTO = photo(0)
@@ -28,11 +28,14 @@ def saved(form, image=PHOTO, **options):
     return file.getvalue()
 
 
-def loss(copy, kept, paths=None):
-    """Returns the reason for review, given the two files' bytes."""
+def files(copy, kept, paths=NOWHERE):
     pictures = Split(["copy", "kept"], [copy, kept].__getitem__)
-    files = (decide.File(pictures, n, x, "", "", "", "") for n, x in enumerate(paths or NOWHERE))
-    return decide.loss(*files, "resized", Companions())
+    return [decide.File(pictures, n, x, "", "", "", "") for n, x in enumerate(paths)]
+
+
+def loss(copy, kept, paths=NOWHERE):
+    """Returns the reason for review, given the two files' bytes."""
+    return decide.loss(*files(copy, kept, paths), "resized", Companions())
 
 
 def jpeg(kind, content, **options):
@@ -161,6 +164,37 @@ def test_no_thumbnail_of_another_page_is_removed(width):
     own, another = (saved("JPEG", x.resize((width, width // 2)), quality=30) for x in (page, other))
     assert loss(another, saved("PNG", page))
     assert loss(own, saved("PNG", page)) == ("" if width > 300 else TOO_SMALL)
+
+
+def test_print_is_found_however_the_page_lies_and_scattered_marks_are_none():
+    page = invoice("Total 130.00")
+    for angle in 0, 8, 90:
+        turned = page.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor="white")
+        assert 8 <= lettering.letter_height(np.asarray(turned)) <= 12
+    dotted = np.full((400, 400, 3), 255, "u1")
+    for y, x in np.random.default_rng(0).integers(0, 390, (80, 2)):
+        dotted[y : y + 6, x : x + 6] = 0
+    assert lettering.letter_height(dotted) == np.inf
+
+
+@pytest.mark.parametrize("quality", [30, 85])
+def test_a_webp_is_compared_at_its_own_quality(quality):
+    spotted = np.array(PHOTO)
+    spotted[50:56, 50:56] ^= 64
+    own, other = (
+        saved("WEBP", x, quality=quality, icc_profile=SRGB)
+        for x in (PHOTO, Image.fromarray(spotted))
+    )
+    assert loss(own, saved("PNG")) == ""
+    assert "at full size" in loss(other, saved("PNG"))
+
+
+def test_a_file_saved_again_at_about_its_quality_is_no_original_though_it_is_longer():
+    first = saved("JPEG", quality=83, optimize=True)
+    again = saved("JPEG", Image.open(io.BytesIO(first)), quality=82)
+    assert len(again) > len(first)
+    assert decide.is_original(*files(first, again), "resized")
+    assert not decide.is_original(*files(again, first), "resized")
 
 
 def test_a_faint_spot_counts_where_the_rest_is_exact():

@@ -66,7 +66,7 @@ def read(photo: Photo) -> Contents:
                 extras=_hashed(_tags(image.getexif())),
                 profile=hash((image.mode, profile)) if converted else 0,
                 undecoded=_undecoded(photo.format, image),
-                encoding=_encoding(image, photo.lossless),
+                encoding=_encoding(image, stored, photo.lossless),
                 frames=getattr(image, "n_frames", 1),
             )
             return contents._replace(extras=contents.extras | _hashed(_parts(image, stored)))
@@ -131,10 +131,10 @@ def _undecoded(format: str, image: Image.Image) -> str:
     return ""
 
 
-def _encoding(image: Image.Image, lossless: bool) -> dict[str, Any] | None:
+def _encoding(image: Image.Image, stored: bytes, lossless: bool) -> dict[str, Any] | None:
     if isinstance(image, JpegImagePlugin.JpegImageFile):
         sampling = JpegImagePlugin.get_sampling(image)
         return {"format": "JPEG", "qtables": image.quantization, "subsampling": sampling}
     if image.format == "WEBP" and not lossless:  # It does not record its quality.
-        return {"format": "WEBP", "quality": 60, "method": 0}
+        return {"format": "WEBP", "length": parts.plain_webp_length(stored)}
     return None

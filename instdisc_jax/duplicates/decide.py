@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture, Split
-from instdisc_jax.duplicates import compare, contents, detail, edits
+from instdisc_jax.duplicates import compare, contents, detail, edits, lettering
 from instdisc_jax.duplicates.companions import Companions
 
 THREADS = 4  # The most that decide at once. Each holds several pictures at full size.
@@ -131,11 +131,11 @@ def is_original(file: File, rival: File, kind: str) -> bool:
         return False
     if file.area < rival.area:
         return detail.is_enlarged(_pixels(rival), rival.contents.encoding, _pixels(file))
-    return (
-        _coarseness(file) > _coarseness(rival)
-        and _pixels(file).shape == _pixels(rival).shape
-        and detail.is_resaved(_pixels(rival), rival.contents.encoding, _pixels(file))
-    )
+    if file.contents.digest == rival.contents.digest or _pixels(file).shape != _pixels(rival).shape:
+        return False
+    if np.array_equal(_pixels(file), _pixels(rival)):  # As when a JPEG is pasted into a PNG.
+        return _coarseness(file) > _coarseness(rival)
+    return detail.is_resaved(_pixels(rival), rival.contents.encoding, _pixels(file))
 
 
 def _coarseness(file: File) -> float:
@@ -195,9 +195,9 @@ def _lost_pixels(copy: File, kept: File, kind: str) -> str:
     source, pixels = _pixels(kept), _pixels(copy)
     if np.greater(pixels.shape, source.shape).any():
         return "it is wider or taller than the kept one"
-    if not detail.explains(source, pixels, copy.contents.encoding):
+    if not (explained := detail.explains(source, pixels, copy.contents.encoding)):
         return "at full size, it differs by more than resizing and compression explain"
-    if detail.is_fine_print_unproven(source, pixels, copy.contents.encoding):
+    if lettering.is_too_small(source, pixels, exact=explained is detail.Explained.EXACTLY):
         return "its print is too small to show that it is of the same page"
     return _lost_transparency(copy, kept)
 

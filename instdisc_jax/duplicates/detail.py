@@ -1,5 +1,7 @@
 """Compares two pictures at full size, by making one from the other again."""
 
+import bisect
+import enum
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -11,18 +13,21 @@ from PIL import Image
 from instdisc_jax.data.split import Picture
 from instdisc_jax.gallery.sketches import grey
 
-Encoding = dict[str, Any] | None  # Options for Pillow's `save`, or None for no loss.
+# Options for Pillow's `save`, or None for no loss. A file's `length` may stand for its quality.
+Encoding = dict[str, Any] | None
 
 _ROUNDING = 2  # Levels, in a picture that spans at least half of the range.
 _MARGIN = 1.5  # Times what compression does nearby.
 _ENLARGED, SHARP = 0.9, 1.6  # Values of `extra_detail`. Between them it cannot tell.
 _NEARBY = np.ones((17, 17), "u1")  # Reaches into the next JPEG block.
 _SPOT = 0.05  # Of the detailed area. Another filter or encoder would change more than this.
-_INK, _PLAIN = 60, 12  # Levels from the ground.
-_LETTERS = 12  # Marks, from which a picture counts as having print.
-# Heights of a small letter, in pixels. Above the first, any wrong letter fails `explains`. Above
-# the second, it changes some pixel.
-_LEGIBLE, _TRACEABLE = 6, 2
+_PLAIN = 12  # Levels. A neighbourhood that spans more has detail.
+
+
+class Explained(enum.IntEnum):
+    NO = 0
+    NEARLY = 1
+    EXACTLY = 2
 
 
 def _resized(picture: Picture, height: int, width: int) -> Iterator[Picture]:
@@ -40,8 +45,16 @@ def _resized(picture: Picture, height: int, width: int) -> Iterator[Picture]:
 def _compressed(picture: Picture, encoding: Encoding) -> Picture:
     if encoding is None:
         return picture
-    Image.fromarray(picture).save(file := io.BytesIO(), **encoding)
-    return np.asarray(Image.open(file))
+    options = dict(encoding)
+
+    def saved(**more: int) -> bytes:
+        Image.fromarray(picture).save(file := io.BytesIO(), **options, **more)
+        return file.getvalue()
+
+    if length := options.pop("length", 0):
+        quality = bisect.bisect_left(range(100), length, key=lambda x: len(saved(quality=x)))
+        options["quality"] = quality
+    return np.asarray(Image.open(io.BytesIO(saved())))
 
 
 def _distance(a: Picture, b: Picture) -> float:
@@ -60,63 +73,31 @@ def _has_other_grain(copy: Picture, source: Picture, remade: Picture) -> bool:
     return _distance(copy, source) > 1.5 * _distance(remade, source) + 0.5
 
 
-def explains(source: Picture, copy: Picture, encoding: Encoding) -> bool:
-    """Returns whether resizing and compressing the RGB `source` accounts for all of `copy`.
+def explains(source: Picture, copy: Picture, encoding: Encoding) -> Explained:
+    """Returns how well resizing and compressing the RGB `source` accounts for all of `copy`.
 
     Nowhere may the copy differ by much more than its compression changes the source there. And if
     a filter gives it exactly but for one spot, that spot is its own.
     """
     same_size = source.shape == copy.shape
     if same_size and encoding is None:
-        return np.array_equal(source, copy)
+        return Explained.EXACTLY if np.array_equal(source, copy) else Explained.NO
     smooth_copy, rounding = _smoothed(copy), _ROUNDING * min(np.ptp(copy) / 128, 1)
     detailed = np.count_nonzero(cv2.morphologyEx(grey(copy), cv2.MORPH_GRADIENT, _NEARBY) > _PLAIN)
     near = spotted = False
     for resized in _resized(source, *copy.shape[:2]):
         remade = _compressed(resized, encoding)
         if not (changed := np.count_nonzero(remade != copy) / 3):
-            return True
+            return Explained.EXACTLY
         if same_size and _has_other_grain(copy, resized, remade):
-            return False
+            return Explained.NO
         spotted |= changed < _SPOT * detailed and cv2.absdiff(remade, copy).max() > _ROUNDING
         if not near:
             smooth = _smoothed(resized)
             noise = cv2.dilate(cv2.absdiff(_smoothed(remade), smooth), _NEARBY)
             allowed = cv2.convertScaleAbs(noise, alpha=_MARGIN, beta=rounding)
             near = bool((cv2.absdiff(smooth_copy, smooth) <= allowed).all())
-    return near and not spotted
-
-
-def _letter_height(picture: Picture) -> float:
-    """Returns the height of the small letters, or infinity if the picture has no print.
-
-    A letter is a small mark of strong contrast, with mostly plain ground around it.
-    """
-    levels = grey(picture)
-    reduced = cv2.resize(levels, (256, 256), interpolation=cv2.INTER_NEAREST)
-    contrast = cv2.absdiff(levels, cv2.resize(cv2.medianBlur(reduced, 21), levels.shape[::-1]))
-    boxes = cv2.connectedComponentsWithStats((contrast > _INK).view("u1"))[2][1:, :4]
-    widths, heights = boxes[:, 2:].T
-    boxes = boxes[(widths >= 2) & (heights >= 4) & (heights <= max(levels.shape) / 16)]
-    limits = levels.shape[::-1]
-    left, top = (boxes[:, :2] - boxes[:, 3:]).clip(0).T
-    right, bottom = (boxes[:, :2] + boxes[:, 2:] + boxes[:, 3:]).clip(max=limits).T
-    plain = cv2.integral((contrast < _PLAIN).view("u1"))
-    around = plain[bottom, right] - plain[top, right] - plain[bottom, left] + plain[top, left]
-    letters = boxes[around > 0.5 * (right - left) * (bottom - top), 3]
-    return float(np.quantile(letters, 0.25)) if len(letters) >= _LETTERS else np.inf
-
-
-def is_fine_print_unproven(source: Picture, copy: Picture, encoding: Encoding) -> bool:
-    """Returns whether `copy` is too small to show that it has the print of `source`.
-
-    Where compression could hide another letter, a filter must give the copy exactly.
-    """
-    height = _letter_height(source) * np.divide(copy.shape[:2], source.shape[:2]).min()
-    if not _TRACEABLE <= height < _LEGIBLE:
-        return height < _TRACEABLE
-    remade = (_compressed(x, encoding) for x in _resized(source, *copy.shape[:2]))
-    return not any(np.array_equal(x, copy) for x in remade)
+    return Explained.NEARLY if near and not spotted else Explained.NO
 
 
 def extra_detail(large: Picture, small: Picture) -> float:

@@ -141,15 +141,27 @@ def _says_srgb(kind: bytes, content: bytes) -> bool:
     return np.allclose(np.frombuffer(content, ">u4") / 100_000, usual, atol=1e-3)
 
 
-def _webp(file: bytes) -> Iterator[Part]:
+def _webp_chunks(file: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yields each chunk's kind and content, and then what follows them, with no kind."""
     place, end = 12, 8 + int.from_bytes(file[4:8], "little")
     while place < end:
         kind, length = struct.unpack_from("<4sI", file, place)
-        if kind not in _WEBP_HARMLESS:
-            name = _WEBP_NAMED.get(kind, f"WebP chunk {kind.decode('latin-1')}")
-            yield name, file[place + 8 : place + 8 + length]
+        yield kind, file[place + 8 : place + 8 + length]
         place += 8 + length + length % 2
-    yield from _rest(TRAILER, file[place:])
+    yield b"", file[place:]
+
+
+def _webp(file: bytes) -> Iterator[Part]:
+    for kind, content in _webp_chunks(file):
+        if not kind:
+            yield from _rest(TRAILER, content)
+        elif kind not in _WEBP_HARMLESS:
+            yield _WEBP_NAMED.get(kind, f"WebP chunk {kind.decode('latin-1')}"), content
+
+
+def plain_webp_length(file: bytes) -> int:
+    """Returns the length that a lossy WebP file would have with its picture alone."""
+    return 20 + sum(len(content) for kind, content in _webp_chunks(file) if kind == b"VP8 ")
 
 
 def _bmp(file: bytes) -> Iterator[Part]:

@@ -119,10 +119,10 @@ def _records(
                     raise csv.Error("a quote is not closed")
                 yield (start := end), row
         except csv.Error as error:
-            row = _with_stray_quote(lines[start], separator, width)
-            if row is None:
+            mended = _with_stray_quote(lines[start], separator, width)
+            if mended is None:
                 raise InputError(f"{path} cannot be read at line {start + 1}: {error}.") from error
-            yield (start := start + 1), row
+            yield (start := start + 1), mended
 
 
 def _is_row(line: str, separator: str) -> bool:

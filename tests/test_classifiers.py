@@ -132,6 +132,33 @@ def test_parts_are_seeded_and_balanced_and_leave_each_class_something():
     assert labelled.balanced(labels, 1e-6, 0).sum() == 3
 
 
+def test_folds_hold_out_all_of_a_small_set_once_and_a_tenth_of_a_large_one():
+    labels = np.int32([0] * 50 + [1] * 2 + [2] + [-1] * 3)
+    folds = np.array(labelled.folds(labels, 0))
+    assert folds.sum(0).tolist() == [1] * 52 + [0] * 4 and folds[:, 50:52].sum(1).max() == 1
+    for count, sizes in (4000, [400] * 3), (20_000, [2000]):
+        assert [x.sum() for x in labelled.folds(np.arange(count) % 4, 0)] == sizes
+    assert labelled.folds(np.arange(5), 0) == []
+
+
+def test_a_tie_goes_to_the_middle_setting():
+    assert results.best(dict.fromkeys(cached.CS, 50.0)) == 10
+    assert results.best({0.1: 60, 1: 70, 10: 70, 100: 70, 1000: 60}) == 10
+    assert results.best({0.1: 71, 1: 70, 10: 70}) == 0.1
+
+
+@pytest.mark.parametrize("kind", ["svm", "linear"])
+def test_c_is_well_chosen_from_100_labels(kind):
+    train = TRAIN._replace(labels=np.where(np.arange(len(TRAIN.labels)) < 100, TRAIN.labels, -1))
+    best = max(top1(kind, train, cs=[c]) for c in cached.CS)
+    assert min(top1(kind, train, seed=seed) for seed in range(3)) > best - 3
+
+
+def test_a_class_without_a_vote_has_no_place_but_a_faint_vote_has():
+    similarity, voters = np.float32([[1, 0, 0.5]]), np.int32([[3, 1, -1]])
+    assert knn.vote(similarity, voters, 1e-4, 6).ranked.tolist() == [[3, 1, -1, -1, -1]]
+
+
 def test_a_score_has_wilsons_interval_and_each_class():
     labels = np.int32([0] * 6 + [1] * 4 + [-1])
     result = results.score(np.int32([[0, 1]] * 8 + [[1, 0]] * 3), labels, ["a", "b"])

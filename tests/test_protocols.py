@@ -86,13 +86,14 @@ def test_leaving_one_out_refuses_one_class_and_names_a_class_of_one(
     assert result["per_class"]["single"]["top1"] == 0 and "wrong: single" in result["notes"][0]
 
 
-def test_top_5_counts_the_five_likeliest_of_more_classes(cli, trained, tmp_path):
-    """With k = 1 a query's own picture wins, and the four other places go to the first classes."""
+def test_top_5_counts_the_five_likeliest_classes_that_got_a_vote(cli, trained, tmp_path):
+    """Every query is the one picture of the last class, so k classes get a vote."""
     for number in range(8):
         write(tmp_path / f"eight/train/{number}/0.png", scene(number, 24, 24))
         write(tmp_path / f"eight/val/{number}/0.png", scene(7, 24, 24))
-    result = cli("eval", trained, "--data=eight", "--k=1", "--json").json
-    assert (result["top1"], result["top5"]) == (100 / 8, 500 / 8)
+    for k, credited in (1, 1), (3, 3), (8, 5):
+        result = cli("eval", trained, "--data=eight", f"--k={k}", "--json").json
+        assert (result["top1"], result["top5"]) == (100 / 8, 100 * credited / 8)
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from instdisc_jax.evaluate.rows import Points
+
 log = logging.getLogger(__name__)
 
 _PROBED = 16  # Lists searched for each query.
@@ -15,7 +17,7 @@ _CHUNK = 2**15  # Rows copied at a time.
 class Index:
     """Sorts the rows into lists by k-means, and searches the lists nearest to a query."""
 
-    def __init__(self, gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, " N"]):
+    def __init__(self, gallery: Points, tags: Int[np.ndarray, " N"]):
         import faiss
 
         log.info("Indexing %d embeddings, since an exact search would be slow.", len(gallery))

@@ -26,18 +26,19 @@ def classify(
     seed: int = 0,
     cs: Sequence[float] = CS,
 ) -> tuple[Int[np.ndarray, "Q 5"], dict[str, Any]]:
-    """Chooses C on a held-out part of `train`, fits all of it, and ranks the classes of `test`."""
+    """Chooses C by cross-validation in `train`, fits all of it, and ranks the classes of `test`."""
     classes, labels = labelled.renumbered(train.labels)
-    data, held = standardised(train), labelled.held_out(labels, seed)
+    data, folds = standardised(train), labelled.folds(labels, seed)
 
     def fit(labels: Int[np.ndarray, " N"], cs: Sequence[float]) -> solver.Weights:
         chosen = data._replace(labels=devices.split(devices.take_share(labels)))
         return solver.fit(kind, chosen, cs, int((labels >= 0).sum()), len(classes))
 
     c, sweep = cs[len(cs) // 2], {}
-    if len(cs) > 1 and held.any():
-        ranked = solver.rank(data, fit(np.where(held, -1, labels), cs))
-        sweep = results.sweep(cs, ranked[held], labels[held])
-        c = max(sweep, key=sweep.__getitem__)
+    if len(cs) > 1 and folds:
+        each = [solver.rank(data, fit(np.where(held, -1, labels), cs))[held] for held in folds]
+        truth = np.concatenate([labels[held] for held in folds])
+        sweep = results.sweep(cs, np.concatenate(each), truth)
+        c = results.best(sweep)
     ranked = solver.rank(data._replace(values=test.mapped()), fit(labels, [c]))
     return classes[ranked[:, 0]], {"c": c, "held_out_top1": sweep}

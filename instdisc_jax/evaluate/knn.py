@@ -9,12 +9,14 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from instdisc_jax import devices
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import labelled, neighbors
+from instdisc_jax.evaluate.rows import Points
 
 _MOST_TOTALS = 2**20  # Queries times classes, counted at a time.
+_FAINTEST = 1e-300
 
 
 class Vote(NamedTuple):
-    ranked: Int[np.ndarray, "Q 5"]  # The five likeliest classes, or all if there are fewer.
+    ranked: Int[np.ndarray, "Q 5"]  # The likeliest classes; then -1, if fewer than five got a vote.
     shares: Float[np.ndarray, "Q 5"]  # Their shares of the weight.
 
 
@@ -40,15 +42,22 @@ def vote(
     for start in range(0, len(labels), size):
         block = slice(start, start + size)
         shares = weights(similarity[block], labels[block], temperature)
+        # A vote counts for top-5 even where a cold temperature rounds its weight to 0.
+        shares = np.maximum(shares, _FAINTEST * (labels[block] >= 0))
         rows = np.arange(len(shares))
         cells = rows[:, None] * num_classes + np.maximum(labels[block], 0)
         totals = np.bincount(cells.ravel(), shares.ravel(), len(rows) * num_classes)
         totals = totals.reshape(len(rows), num_classes)
         for place in range(shape[1]):
             best = totals.argmax(1)
-            result.ranked[block, place], result.shares[block, place] = best, totals[rows, best]
-            totals[rows, best] = -1
+            result.ranked[block, place] = np.where(totals[rows, best] > 0, best, -1)
+            result.shares[block, place], totals[rows, best] = totals[rows, best], 0
     return result
+
+
+def _named(classes: Int[np.ndarray, " K"], ranked: Int[np.ndarray, "Q 5"]) -> np.ndarray:
+    """Undoes `labelled.renumbered`, and keeps -1."""
+    return np.where(ranked >= 0, classes[ranked].astype(np.int64), -1)
 
 
 def default_k(num_labelled: int, most: int) -> int:
@@ -61,9 +70,9 @@ def default_k(num_labelled: int, most: int) -> int:
 
 
 def elect(
-    points: Float[np.ndarray, "N D"],
+    points: Points,
     labels: Int[np.ndarray, " N"],
-    queries: Float[np.ndarray, "Q D"],
+    queries: Points,
     k: int,
     temperature: float,
     left_out: Int[np.ndarray, " Q"] | None = None,
@@ -83,11 +92,11 @@ def elect(
         voters = np.where(voting, numbers[found], -1)
         votes.append(vote(similarity, voters, temperature, len(classes)))
     ranked, shares = map(np.concatenate, zip(*votes, strict=True))
-    return Vote(classes[ranked], shares)
+    return Vote(_named(classes, ranked), shares)
 
 
 def leave_one_out(
-    points: Float[np.ndarray, "N D"], labels: Int[np.ndarray, " N"], k: int, temperature: float
+    points: Points, labels: Int[np.ndarray, " N"], k: int, temperature: float
 ) -> Int[np.ndarray, "N 5"]:
     """Returns each row's likeliest classes, by the vote of the other labelled rows."""
     return elect(points, labels, points, k, temperature, np.arange(len(points))).ranked
@@ -109,7 +118,7 @@ def rank_at_each(
             shards, tags, queries, min(max(ks), len(labels))
         )
     ]
-    return [classes[np.concatenate(ranked)] for ranked in zip(*blocks, strict=True)]
+    return [_named(classes, np.concatenate(ranked)) for ranked in zip(*blocks, strict=True)]
 
 
 def rank(

@@ -1,6 +1,7 @@
 """Labelled splits for evaluation: their checks, their features, and seeded parts of them."""
 
 import logging
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,12 +12,14 @@ from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
+from instdisc_jax.evaluate import once
 from instdisc_jax.runs.embedding import Embedder
 
 log = logging.getLogger(__name__)
 
 FLOAT32_BYTES = 2**30  # Features that would take more are kept in bfloat16.
-_MOST_HELD_OUT = 10_000
+_LEAST_HELD_OUT, _MOST_HELD_OUT = 1000, 10_000
+_FOLDS = 10
 
 
 class Examples(NamedTuple):
@@ -27,6 +30,14 @@ class Examples(NamedTuple):
         """Returns the values on the devices. bfloat16 is held as its bits: `unpack` it."""
         half = self.values.dtype == jnp.bfloat16
         return devices.split(self.values.view(np.uint16) if half else self.values)
+
+
+class Embedded(NamedTuple):
+    """The examples of one split or of two, with their copies if those were looked for."""
+
+    examples: list[Examples]
+    originals: once.Originals | None = None  # Of one split.
+    leaked: Bool[np.ndarray, " Q"] | None = None  # Of two: which have a copy in training.
 
 
 def test_split(dataset: Dataset) -> Split:
@@ -80,12 +91,20 @@ def review(
     return _logged(notes)
 
 
-def review_alone(dataset: Dataset, labels: Int[np.ndarray, " N"]) -> list[str]:
+def review_alone(
+    dataset: Dataset, given: Int[np.ndarray, " N"], originals: once.Originals
+) -> list[str]:
     """Does what `review` does, for one split whose images are classified by each other."""
+    labels = once.labels(originals, given)
     counts = np.bincount(labels[labels >= 0])
     if np.count_nonzero(counts) < 2:
         raise InputError(f"{dataset.source} has no two labels to choose from.")
-    notes = _left_out("images", dataset.train, labels)
+    notes = _left_out("images", dataset.train, given)
+    if copies := np.count_nonzero(given >= 0) - counts.sum():
+        notes.append(f"Each picture counts once: {copies} images are copies.")
+    if outvoted := np.flatnonzero((given >= 0) & (given != labels[originals])).tolist():
+        names = _abridged([dataset.train.ids[row] for row in outvoted])
+        notes.append(f"Their copies have another label, which is used instead: {names}.")
     if single := [dataset.classes[label] for label in np.flatnonzero(counts == 1)]:
         notes.append(f"A class's only image counts as wrong: {_abridged(single)}.")
     return _logged(notes)
@@ -156,6 +175,22 @@ def held_out(labels: Int[np.ndarray, " N"], seed: int) -> Bool[np.ndarray, " N"]
     share = min(0.1, _MOST_HELD_OUT / counts.sum())
     wanted = np.minimum(np.ceil(share * counts), counts - 1)
     return _place_in_class(labels, seed) < wanted[labels]
+
+
+def folds(labels: Int[np.ndarray, " N"], seed: int) -> list[Bool[np.ndarray, " N"]]:
+    """Returns parts to hold out in turn: disjoint tenths, until they have 1,000 images or all.
+
+    Each class is spread evenly over them, and a class's only image is in none.
+    """
+    counts = np.bincount(labels[labels >= 0])
+    if counts.sum() >= _FOLDS * _LEAST_HELD_OUT:
+        parts = [held_out(labels, seed)]
+    else:
+        turns = (counts.cumsum()[labels] + _place_in_class(labels, seed)) % _FOLDS
+        usable = (labels >= 0) & (counts[labels] > 1)
+        needed = min(math.ceil(_FOLDS * _LEAST_HELD_OUT / counts.sum()), _FOLDS)
+        parts = [usable & (turns == turn) for turn in range(needed)]
+    return [part for part in parts if part.any()]
 
 
 def balanced(labels: Int[np.ndarray, " N"], fraction: float, seed: int) -> Bool[np.ndarray, " N"]:

@@ -58,6 +58,6 @@ def classify(
     sweep = (
         results.sweep(RATES, solver.rank(data, weights)[held], labels[held]) if held.any() else {}
     )
-    rate = max(sweep, key=sweep.__getitem__, default=RATES[len(RATES) // 2])
+    rate = results.best(sweep or dict.fromkeys(RATES, 0.0))
     ranked = solver.rank(data._replace(values=test.mapped()), weights)
     return classes[ranked[:, RATES.index(rate)]], {"learning_rate": rate, "held_out_top1": sweep}

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from instdisc_jax import devices
 from instdisc_jax.evaluate import approximate
+from instdisc_jax.evaluate.rows import Points
 from instdisc_jax.method import axis, hardware, normalize
 from instdisc_jax.method.arithmetic import dot, unpack
 
@@ -154,9 +155,7 @@ def _joined(blocks: Iterable[Nearest]) -> Nearest:
     return np.concatenate(similarity), np.concatenate(rows)
 
 
-def _exact(
-    gallery: Float[np.ndarray, "N D"], tags: Int[np.ndarray, " N"], queries: np.ndarray, k: int
-) -> Nearest:
+def _exact(gallery: Points, tags: Int[np.ndarray, " N"], queries: np.ndarray, k: int) -> Nearest:
     small = len(queries) <= _FEW_QUERIES or len(queries) * len(gallery) <= _FEW_PAIRS
     search_piece = _on_host if small else _on_devices  # A small search is done before XLA compiles.
     size = max(_PIECE // gallery.shape[1], 1)
@@ -169,8 +168,8 @@ def _exact(
 
 
 def blocks(
-    gallery: Float[np.ndarray, "N D"],
-    queries: Float[np.ndarray, "Q D"],
+    gallery: Points,
+    queries: Points,
     k: int,
     among: Bool[np.ndarray, " N"] | bool = True,
 ) -> Iterator[tuple[slice, Nearest]]:
@@ -188,8 +187,8 @@ def blocks(
 
 
 def nearest(
-    gallery: Float[np.ndarray, "N D"],
-    queries: Float[np.ndarray, "Q D"],
+    gallery: Points,
+    queries: Points,
     k: int,
     among: Bool[np.ndarray, " N"] | bool = True,
 ) -> Nearest:
@@ -205,20 +204,33 @@ def nearest(
 
 
 def others(
-    points: Float[np.ndarray, "N D"],
+    points: Points,
     rows: Int[np.ndarray, " Q"],
     k: int,
     among: Bool[np.ndarray, " N"] | bool = True,
-    queries: Float[np.ndarray, "N D"] | None = None,
+    queries: Points | None = None,
 ) -> Nearest:
     """Returns the k nearest to each of these rows, or to its row of `queries`, but for itself."""
     queries = points if queries is None else queries
     if not np.array_equal(rows, np.arange(len(queries))):
         queries = queries[rows]
-    shape = len(rows), min(k, len(points) - 1)
+    return nearest_but(points, queries, min(k, len(points) - 1), rows, among)
+
+
+def nearest_but(
+    gallery: Points,
+    queries: Points,
+    k: int,
+    left_out: Int[np.ndarray, " Q"],
+    among: Bool[np.ndarray, " N"] | bool = True,
+) -> Nearest:
+    """Returns what `nearest` does, without each query's row of `left_out`, unless that is -1."""
+    shape = len(queries), min(k, len(gallery))
     similarity, found = np.empty(shape, np.float32), np.empty(shape, np.int32)
-    for block, near in blocks(points, queries, k + 1, among):
-        # A row that is not among its own nearest drops the farthest instead.
-        kept = np.argsort(near[1] == rows[block, None], axis=1, kind="stable")[:, :-1]
-        similarity[block], found[block] = (np.take_along_axis(x, kept, 1) for x in near)
+    for block, (near_similarity, near) in blocks(gallery, queries, k + 1, among):
+        dropped = near == left_out[block, None]
+        # A query whose row is not among its nearest drops the farthest instead.
+        kept = np.argsort(dropped, axis=1, kind="stable")[:, :k]
+        similarity[block] = np.take_along_axis(np.where(dropped, -np.inf, near_similarity), kept, 1)
+        found[block] = np.take_along_axis(np.where(dropped, -1, near), kept, 1)
     return similarity, found

@@ -32,12 +32,18 @@ def sweep(
     return {x: accuracy(ranked[:, i], labels)["top1"] for i, x in enumerate(settings)}
 
 
+def best(top1: dict[float, float]) -> float:
+    """Returns the setting with the highest accuracy; of several, the middle one."""
+    tied = [x for x in sorted(top1) if top1[x] == max(top1.values())]
+    return tied[len(tied) // 2]
+
+
 def score(
     ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, " Q"], classes: Sequence[str]
 ) -> Result:
     result = accuracy(ranked, labels)
     counts = np.bincount(labels[labels >= 0])
-    right = np.bincount(labels[ranked[:, 0] == labels], minlength=len(counts))
+    right = np.bincount(labels[(ranked[:, 0] == labels) & (labels >= 0)], minlength=len(counts))
     per_class = {
         classes[c]: {"top1": float(100 * right[c] / counts[c]), "count": int(counts[c])}
         for c in np.flatnonzero(counts).tolist()
@@ -82,6 +88,8 @@ def describe(result: Result) -> str:
         f"top-1 {result['top1']:.2f}% (95% interval {low:.1f} to {high:.1f}), "
         f"top-5 {result['top5']:.2f}%, {result['count']} images"
     )
+    if copied := result.get("copies_in_training"):
+        text += f", of which {copied} have a copy in training"
     if scratch := result.get("scratch"):
         text += f"\nFrom scratch on the same labels: top-1 {scratch['top1']:.2f}%, "
         text += f"top-5 {scratch['top5']:.2f}%"

@@ -13,8 +13,9 @@ from jaxtyping import Float
 
 from instdisc_jax.data.sources.arrays import is_one_image
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import knn
-from instdisc_jax.gallery import classifying, clustering, labelling, outliers, search, store
+from instdisc_jax.evaluate import once
+from instdisc_jax.evaluate.rows import chosen
+from instdisc_jax.gallery import classifying, clustering, copies, labelling, outliers, search, store
 from instdisc_jax.runs import run as runs
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,13 @@ class Gallery:
             return store.of(self._run, self._source)
         return store.other(self._run, self._source)
 
+    @functools.cached_property
+    def originals(self) -> once.Originals:
+        originals = copies.originals(self.stored)
+        if count := np.count_nonzero(originals != np.arange(len(originals))):
+            log.info("Each picture counts once: %d of %d are copies.", count, len(originals))
+        return originals
+
     @property
     def ids(self) -> list[str]:
         return self.stored.ids
@@ -56,9 +64,12 @@ class Gallery:
         return self.stored.embeddings
 
     def with_labels(self, labels: Mapping[str, Any]) -> "Gallery":
-        """Returns this gallery with labels by id, for `classify` and `doubtful_labels`."""
-        for name in sorted(labels.keys() - set(self.ids), key=str):
-            raise InputError(f"{name} is not the id of a gallery picture.")
+        """Returns this gallery with labels by id, for `classify` and `doubtful_labels`.
+
+        None, NaN and "" mean that a picture has no label.
+        """
+        if unknown := dict(labels).keys() - set(self.ids):
+            raise InputError(f"{min(unknown, key=str)} is not the id of a gallery picture.")
         labelled = copy.copy(self)
         labelled._labels = dict(labels)
         return labelled
@@ -105,7 +116,8 @@ class Gallery:
     def select(self, count: int, seed: int = 0) -> Rows:
         """Returns rows of id and path: varied pictures to label, the most common kinds first."""
         self._require_count(count, seed)
-        rows = labelling.select(self.embeddings, count, seed)
+        distinct, _ = once.distinct(self.originals)
+        rows = distinct[labelling.select(chosen(self.embeddings, distinct), count, seed)].tolist()
         return [{"id": self.ids[row], "path": self.stored.path(row)} for row in rows]
 
     def cluster(self, count: int | None = None, seed: int = 0) -> Rows:
@@ -114,9 +126,8 @@ class Gallery:
         The largest cluster is 0 and comes first; within each, the most typical picture does.
         """
         self._require_count(count, seed)
-        assigned, similarity, _ = clustering.cluster(self.embeddings, count, seed)
-        order = np.lexsort((-similarity, assigned))
-        columns = order.tolist(), assigned[order].tolist(), _rounded(similarity[order])
+        found = clustering.in_order(self.embeddings, self.originals, count, seed)
+        columns = found[0].tolist(), found[1].tolist(), _rounded(found[2])
         return [
             {"id": self.ids[row], "cluster": cluster, "similarity": value}
             for row, cluster, value in zip(*columns, strict=True)
@@ -127,12 +138,22 @@ class Gallery:
 
         The score says how unlike the gallery's other pictures each is, or those of `against`.
         """
-        normal = None if against is None else self._other(against).stored
-        if normal is None and len(self.ids) < 2:
-            raise InputError("The gallery has one picture and none to compare; give --against.")
-        scores, nearest = outliers.score(self.embeddings, normal.embeddings if normal else None)
-        order, ids = np.argsort(-scores, kind="stable"), (normal or self).ids
-        columns = order.tolist(), _rounded(scores[order], 2), nearest[order, 0].tolist()
+        normal = self if against is None else self._other(against)
+        if against is None:
+            known, places = once.distinct(self.originals)
+            if len(known) < 2:
+                raise InputError("The gallery has one picture and none to compare; give --against.")
+            scores, nearest = outliers.score(chosen(self.embeddings, known))
+        else:
+            found = copies.compared(self.stored, normal.stored)
+            rows, places = once.distinct(found.asked)
+            known, known_places = once.distinct(found.known)
+            twins = np.where(found.twins >= 0, known_places[found.twins], -1)[rows]
+            points = chosen(self.embeddings, rows), chosen(normal.embeddings, known)
+            scores, nearest = outliers.score(*points, twins)
+        order, ids = np.lexsort((places, -scores[places])), normal.ids
+        scores, nearest = scores[places[order]], known[nearest[places[order], 0]]
+        columns = order.tolist(), _rounded(scores, 2), nearest.tolist()
         return [
             {"id": self.ids[row], "score": score, "nearest": ids[other]}
             for row, score, other in zip(*columns, strict=True)
@@ -141,22 +162,21 @@ class Gallery:
     def classify(self, labelled: "Gallery | Source | None" = None, k: int | None = None) -> Rows:
         """Returns rows of id, label, confidence and, for pictures that have one, the actual label.
 
-        `labelled` is a gallery or a source with labels; by default, the run's gallery.
+        `labelled` is a gallery or a source with labels. By default it is this gallery if it comes
+        from `with_labels`, and else the run's.
         """
         _require_within("k", k, 1, 1000)
-        examples = self._other(labelled)
+        examples = self if labelled is None and self._labels is not None else self._other(labelled)
         known = classifying.examples(examples.stored, examples._labels)
-        settings, count = self._run.settings.eval, int((known.labels >= 0).sum())
-        asked, k = self.stored, k or knn.default_k(count, settings.k)
-        log.info("The %d nearest of %d labelled pictures vote.", min(k, count), count)
-        return classifying.classify(asked, known, k, settings.temperature)
+        asked = classifying.labelled(self.stored, self._labels)
+        return classifying.classify(asked, known, k, self._run.settings)
 
     def doubtful_labels(self) -> Rows:
         """Returns rows of id, label, suggested and confidence, the most doubtful first, for the
         pictures whose neighbours vote for another label.
         """
         _, labels, classes = classifying.examples(self.stored, self._labels)
-        rows, suggested, confidence = labelling.doubts(self.embeddings, labels)
+        rows, suggested, confidence = labelling.doubts(self.embeddings, labels, self.originals)
         columns = rows.tolist(), labels[rows].tolist(), suggested.tolist(), _rounded(confidence)
         return [
             {"id": self.ids[row], "label": classes[old], "suggested": classes[new], "confidence": x}
@@ -181,16 +201,13 @@ class Run(runs.Run):
     ) -> dict[str, Any]:
         """Returns what `instdisc eval --json` prints. `options` are that command's flags."""
         from instdisc_jax.evaluate import protocols
+        from instdisc_jax.gallery import evaluating
 
         names = [field.name for field in dataclasses.fields(protocols.Request)]
         for name in sorted(options.keys() - set(names)):
             raise InputError(f"evaluate has no option {name}; it has {', '.join(names)}.")
         request = protocols.Request(protocol, None if data is None else os.fspath(data), **options)
-
-        def stored(dataset: Any) -> tuple[list[str], np.ndarray]:
-            return store.refresh(self, dataset)[:2]
-
-        return protocols.evaluate(self, request, stored)
+        return protocols.evaluate(self, request, evaluating.embedded)
 
 
 def load(workdir: Source, step: int | None = None, *, trust_code: bool = False) -> Run:

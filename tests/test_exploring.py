@@ -220,6 +220,41 @@ def test_changed_labels_are_the_most_doubtful():
     assert not len(labelling.doubts(points, np.full(300, -1)).rows)
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 6])
+def test_a_small_class_is_not_doubted_for_being_small(size):
+    points, labels = blobs(3, 600)
+    small = np.flatnonzero(labels == 0)[:size]
+    points[small] = 0.9 * points[small] + 0.1 * unit(np.random.default_rng(1), 16)
+    labels[small] = 3
+    assert np.isin(small, labelling.doubts(points, labels).rows).sum() <= size // 3
+
+
+def test_a_misfiled_picture_is_found_in_a_class_of_three():
+    points, labels = blobs(4, 400)
+    labels[np.flatnonzero(labels == 0)[2:]], labels[1] = -1, 0
+    assert labelling.doubts(points, labels).rows.tolist() == [1]
+
+
+def test_no_label_is_doubted_when_each_picture_has_its_own(trained, caplog):
+    gallery = instdisc_jax.load(trained).gallery()
+    assert gallery.with_labels({name: name for name in gallery.ids}).doubtful_labels() == []
+    assert "74 pictures are not judged" in caplog.text
+
+
+@pytest.mark.parametrize("none", [None, float("nan"), np.float32("nan"), "", " ", -1])
+def test_given_labels_classify_and_a_missing_one_is_no_class(trained, none):
+    gallery = instdisc_jax.load(trained).gallery()
+    truth = {x: {"red": 7, "green": "007", "blue": 1.5}[x.split("/")[1]] for x in gallery.ids}
+    labelled = gallery.with_labels({x: truth[x] if "train" in x else none for x in truth})
+    rows, known = labelled.classify(), {x: y for x, y in truth.items() if "train" in x}
+    assert rows == gallery.with_labels(known).classify()
+    assert {x["id"]: x["actual"] for x in rows if x["actual"] is not None} == known
+    assert np.mean([x["label"] == truth[x["id"]] for x in rows]) > 0.8
+    assert all("train" in x["id"] for x in labelled.doubtful_labels())
+    with pytest.raises(instdisc_jax.InputError, match="no two labels"):
+        gallery.with_labels(dict(zip(truth, [7, 7.0, "7", none], strict=False))).classify()
+
+
 def test_a_misfiled_picture_shows_in_labels_classify_and_eval(cli, trained, pictures, tmp_path):
     folder = shutil.copytree(pictures / "train", tmp_path / "sorted")
     (folder / "red/0.png").rename(folder / "blue/0.png")

@@ -119,9 +119,10 @@ def test_only_an_albums_folders_are_no_classes(origin, names, accuracy, guess, a
 def test_every_doubtful_label_is_listed():
     rng, labels = np.random.default_rng(0), np.arange(2000) % 4
     points = np.eye(32, dtype="f4")[labels] + 0.1 * unit(rng, 2000, 32)
+    own = np.arange(2000)
     labels[:250] = (labels[:250] + 1) % 4
     gallery = SimpleNamespace(embeddings=points, dataset=SimpleNamespace(classes=list("abcd")))
-    found = {x["picture"]: x["suggested"] for x in findings.doubts(gallery, labels)}
+    found = {x["picture"]: x["suggested"] for x in findings.doubts(gallery, labels, own)}
     assert found.items() >= {n: "abcd"[n % 4] for n in range(250)}.items()
 
 

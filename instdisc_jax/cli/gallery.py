@@ -112,11 +112,11 @@ def _cluster(options: argparse.Namespace) -> None:
     column, place = _locator(gallery)
     table = ((*row.values(), place(row["id"]), "") for row in rows)
     write(("id", "cluster", "similarity", column, "label"), table)
-    lines = []
+    lines, originals = [], {gallery.ids[row] for row in gallery.originals.tolist()}
     for number, members in itertools.groupby(rows, operator.itemgetter("cluster")):
         ids = [row["id"] for row in members]
         lines.append(f"Cluster {number}: {len(ids)} of {len(rows)} pictures")
-        lines += [f"  {shown(name)}" for name in ids[:_TYPICAL]]
+        lines += [f"  {shown(name)}" for name in [x for x in ids if x in originals][:_TYPICAL]]
     _print(options, rows, lines)
 
 
@@ -145,11 +145,12 @@ def _classify(options: argparse.Namespace) -> None:
     from instdisc_jax.gallery.classifying import describe_accuracy
 
     write, run = csv_writer(options), open_for_pictures(options)
-    rows = Gallery(run, options.source, remember=False).classify(options.gallery, options.k)
+    gallery = Gallery(run, options.source, remember=False)
+    rows = gallery.classify(options.gallery, options.k)
     write(list(rows[0]), (["" if x is None else x for x in row.values()] for row in rows))
     lines = (f"{x['confidence']:4.0%}  {shown(x['label'])}  {shown(x['id'])}" for x in rows)
     _print(options, rows, lines)
-    if accuracy := describe_accuracy(rows):
+    if "actual" in rows[0] and (accuracy := describe_accuracy(rows, gallery.originals)):
         for line in accuracy.split("\n"):
             log.info("%s", shown(line))
         if run.embedder().framing != run.embedder(whole=True).framing:

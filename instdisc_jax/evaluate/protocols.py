@@ -5,14 +5,13 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Float
 
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
+from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, once, results, whitening
+from instdisc_jax.evaluate.rows import chosen
 from instdisc_jax.runs import hosts, layout
 from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.runs.run import Run
@@ -22,8 +21,7 @@ log = logging.getLogger(__name__)
 PROTOCOLS = "knn", "svm", "linear", "finetune"
 _VARIANTS = {"whole": "whole pictures", "mirror": "mirror images averaged", "whiten": "whitened"}
 
-# Returns the ids and embeddings of a dataset's readable pictures, from the run's galleries.
-Stored = Callable[[Dataset], tuple[list[str], Float[np.ndarray, "n D"]]]
+Embed = Callable[[Run, Dataset, list[Split], Embedder], labelled.Embedded]
 Outcome = tuple[np.ndarray, np.ndarray, dict[str, Any], str]  # Ranking, labels, details, method.
 
 
@@ -82,8 +80,12 @@ def settings_of(run: Run, request: Request) -> dict[str, Any]:
     return asked | ({"temperature": settings.temperature} if protocol == "knn" else {})
 
 
-def evaluate(run: Run, request: Request, stored: Stored | None = None) -> results.Result:
-    """Returns the result. `stored` spares embedding pictures that a gallery already holds."""
+def _afresh(run: Run, _: Dataset, splits: list[Split], embedder: Embedder) -> labelled.Embedded:
+    return labelled.Embedded([labelled.examples(embedder, split) for split in splits])
+
+
+def evaluate(run: Run, request: Request, embed: Embed = _afresh) -> results.Result:
+    """Returns the result. `gallery.evaluating` has the `embed` that finds copies."""
     with hosts.together():
         asked = settings_of(run, request)
         dataset = run.open(asked["data"])
@@ -97,11 +99,13 @@ def evaluate(run: Run, request: Request, stored: Stored | None = None) -> result
     if asked["protocol"] == "finetune":
         options = asked["label_fraction"], asked["seed"], asked["epochs"]
         ranked, labels, details = finetune.classify(run, dataset, *options)
+        splits = [dataset.train, labelled.test_split(dataset)]
+        details |= _leaks(embed(run, dataset, splits, run.embedder()))
         method = f"Fine-tuned on {details['labels_used']} labels for {asked['epochs']} epochs"
     elif leaves_one_out:
-        ranked, labels, details, method = _leave_one_out(run, dataset, asked, stored)
+        ranked, labels, details, method = _leave_one_out(run, dataset, asked, embed)
     else:
-        ranked, labels, details, method = _frozen(run, dataset, asked, stored)
+        ranked, labels, details, method = _frozen(run, dataset, asked, embed)
     for flag, words in _VARIANTS.items():
         if flag in asked:
             method += f", {words}"
@@ -118,52 +122,42 @@ def _embedder(run: Run, asked: dict[str, Any], whole: bool) -> Embedder:
     return dataclasses.replace(run.embedder(asked["layer"], whole), mirror="mirror" in asked)
 
 
-def _examples(
-    run: Run, dataset: Dataset, splits: list[Split], embedder: Embedder, stored: Stored | None
-) -> list[labelled.Examples]:
-    """Returns each split's features: from the gallery, if that sees pictures in the same way."""
-    usual = embedder.layer == "embedding" and not embedder.mirror
-    usual &= embedder.framing == run.embedder(whole=True).framing
-    if not (stored and usual and dataset.folder and jax.process_count() == 1):
-        return [labelled.examples(embedder, split) for split in splits]
-    ids, embeddings = stored(dataset)
-    places, found = {name: row for row, name in enumerate(ids)}, []
-    for split in splits:
-        rows = np.array([places.get(name, -1) for name in split.ids])
-        labels = devices.take_share(np.where(rows >= 0, split.labels(), -1), -1)
-        rows = devices.take_share(rows, -1)
-        everything = np.array_equal(rows, np.arange(len(ids)))  # Then a copy would be large.
-        found.append(labelled.Examples(embeddings if everything else embeddings[rows], labels))
-    return found
+def _leaks(embedded: labelled.Embedded) -> dict[str, int]:
+    """Returns how many of the evaluation images that count have a copy in training, if known."""
+    if embedded.leaked is None:
+        return {}
+    return {"copies_in_training": int(embedded.leaked[embedded.examples[1].labels >= 0].sum())}
 
 
 def _voters(run: Run, asked: dict[str, Any], labels: np.ndarray) -> int:
     return asked.get("k") or knn.default_k(int((labels >= 0).sum()), run.settings.eval.k)
 
 
-def _leave_one_out(
-    run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | None
-) -> Outcome:
+def _leave_one_out(run: Run, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
     """Classifies each whole picture of the only split by the others, as `classify` does."""
-    (examples,) = _examples(run, dataset, [dataset.train], _embedder(run, asked, True), stored)
-    notes, labels = labelled.review_alone(dataset, examples.labels), examples.labels
+    (examples,), originals, _ = embed(run, dataset, [dataset.train], _embedder(run, asked, True))
+    originals = np.arange(len(examples.labels)) if originals is None else originals
+    notes = labelled.review_alone(dataset, examples.labels, originals)
+    examples = examples._replace(labels=once.labels(originals, examples.labels))
     if "whiten" in asked:
         examples, _ = whitening.whitened(examples, examples)
-    k = min(_voters(run, asked, labels), int((labels >= 0).sum()) - 1)
-    points = devices.from_all_hosts(examples.values)
+    rows = np.flatnonzero(examples.labels >= 0)
+    points, labels = chosen(devices.from_all_hosts(examples.values), rows), examples.labels[rows]
+    k = min(_voters(run, asked, labels), len(rows) - 1)
     ranked = knn.leave_one_out(points, labels, k, asked["temperature"])
     return ranked, labels, {"k": k, "notes": notes}, f"kNN, leaving each picture out, k = {k}"
 
 
-def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | None) -> Outcome:
-    embedder, split = _embedder(run, asked, "whole" in asked), dataset.train
+def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
+    embedder, split, leaks = _embedder(run, asked, "whole" in asked), dataset.train, {}
     if asked.get("bank"):
         split, train = _bank(run, dataset)
         head = dataclasses.replace(embedder, layer="head")  # It wrote the rows.
         test = labelled.examples(head, labelled.test_split(dataset))
     else:
-        splits = [split, labelled.test_split(dataset)]
-        train, test = _examples(run, dataset, splits, embedder, stored)
+        embedded = embed(run, dataset, [split, labelled.test_split(dataset)], embedder)
+        (train, test), leaks = embedded.examples, _leaks(embedded)
+        del embedded  # Whitening replaces the features, which may be large.
     notes = labelled.review(dataset, train.labels, test.labels, split)
     if "whiten" in asked:
         train, test = whitening.whitened(train, test)
@@ -182,7 +176,7 @@ def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], stored: Stored | 
         ranked, details = cached.classify(asked["protocol"], train, test, asked["seed"])
         name = "Linear SVM" if asked["protocol"] == "svm" else "Linear, quick protocol,"
         method = f"{name} on cached features, C = {details['c']:g}"
-    return ranked, test.labels, details | {"notes": notes}, method
+    return ranked, test.labels, details | leaks | {"notes": notes}, method
 
 
 def _bank(run: Run, dataset: Dataset) -> tuple[Split, labelled.Examples]:

@@ -1,17 +1,25 @@
 """Labels pictures by the vote of labelled ones, and scores that against any labels they have."""
 
 import collections
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from instdisc_jax.data.labels import number
 from instdisc_jax.data.names import match_classes
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import knn
-from instdisc_jax.gallery import store
+from instdisc_jax.evaluate import knn, once
+from instdisc_jax.evaluate.rows import chosen
+from instdisc_jax.gallery import copies
 from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.settings.keys import Settings
+
+log = logging.getLogger(__name__)
+
+_NO_VALUE = "none", "nan", "nat", "<na>"  # How Python, NumPy and pandas print one.
 
 
 class Examples(NamedTuple):
@@ -20,15 +28,35 @@ class Examples(NamedTuple):
     classes: list[Any]
 
 
-def examples(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Examples:
-    """Returns the gallery with its labels, or with those `given` by id. Needs two classes."""
+def _text(label: Any) -> str:
+    """Returns a label from Python as a table would hold it, which is empty for none."""
+    if isinstance(label, str):
+        return label.strip()
+    if isinstance(label, float | np.floating) and label.is_integer():
+        return str(int(label))  # pandas turns whole numbers with gaps into floats.
+    return "" if str(label).lower() in _NO_VALUE else str(label)
+
+
+def labelled(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Examples:
+    """Returns the gallery with its labels, or with those `given` by id."""
     if given is None:
-        labels, classes = gallery.labels(), gallery.dataset.classes if gallery.dataset else []
-    else:
-        numbers = {label: n for n, label in enumerate(dict.fromkeys(given.values()))}
-        labels = np.array([numbers[given[x]] if x in given else -1 for x in gallery.ids])
-        classes = list(numbers)
+        classes = gallery.dataset.classes if gallery.dataset else []
+        return Examples(gallery, gallery.labels(), classes)
+    texts = {name: _text(label) for name, label in given.items()}
+    _, numbers = number([set(texts.values()) - {""}])
+    values = dict[int, Any]()  # Each class as it was first given, so that a number stays one.
+    for name, text in texts.items():
+        values.setdefault(numbers.get(text, -1), given[name])
+    labels = np.array([numbers.get(texts.get(name, ""), -1) for name in gallery.ids])
+    return Examples(gallery, labels, [values[n] for n in range(labels.max() + 1)])
+
+
+def examples(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Examples:
+    """Returns what `labelled` does, and requires two classes."""
+    _, labels, classes = labelled(gallery, given)
     if len(np.unique(labels[labels >= 0])) < 2:
+        if given is not None:
+            raise InputError("with_labels was given no two labels to choose from.")
         raise InputError(
             f"{gallery.dataset.source if gallery.dataset else 'The gallery'} has no two labels to "
             "choose from; give --gallery a folder with a subfolder for each class, or a CSV of "
@@ -37,45 +65,54 @@ def examples(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Exampl
     return Examples(gallery, labels, classes)
 
 
-def _actual(asked: Gallery, classes: list[Any]) -> list[Any]:
+def _actual(asked: Examples, classes: list[Any]) -> list[Any]:
     """Returns each picture's label or None, spelt as in `classes`. Empty if none is among them."""
-    own = asked.dataset.classes if asked.dataset else []
-    _, places = match_classes([set(map(str, classes)), set(own)])
-    spelling = {places[str(name)]: name for name in classes}
-    if not any(places[name] in spelling for name in own):  # Subfolders such as 2023/ and 2024/.
+    _, places = match_classes([set(map(_text, classes)), set(map(_text, asked.classes))])
+    spelling = {places[_text(name)]: name for name in classes}
+    own = [places[_text(name)] for name in asked.classes]
+    if not any(place in spelling for place in own):  # Subfolders such as 2023/ and 2024/.
         return []
-    names = [spelling.get(places[name], name) for name in own] + [None]
-    return [names[label] for label in asked.labels().tolist()]
+    names = [*map(spelling.get, own, asked.classes), None]
+    return [names[label] for label in asked.labels.tolist()]
 
 
-def classify(asked: Gallery, known: Examples, k: int, temperature: float) -> list[dict[str, Any]]:
+def classify(
+    asked: Examples, known: Examples, k: int | None, settings: Settings
+) -> list[dict[str, Any]]:
     """Returns rows of id, label, confidence and, if the pictures have labels, the `actual` one.
 
-    A picture with a label is being tested, so it does not vote for itself.
+    A picture with a label is being tested, so neither it nor a copy votes for it.
     """
-    actual, left_out = _actual(asked, known.classes), None
-    if actual and known.gallery.dataset:
-        rows = {name: row for row, name in enumerate(store.names(known.gallery).absolute())}
-        pairs = zip(store.names(asked).absolute(), actual, strict=True)
-        left_out = np.array([-1 if label is None else rows.get(name, -1) for name, label in pairs])
-    points = known.gallery.embeddings
-    vote = knn.elect(points, known.labels, asked.embeddings, k, temperature, left_out)
-    winners, shares = vote.ranked[:, 0].tolist(), vote.shares[:, 0].tolist()
+    found = copies.compared(asked.gallery, known.gallery)
+    labels, actual = once.labels(found.known, known.labels), _actual(asked, known.classes)
+    count = int((labels >= 0).sum())
+    if count < 2:
+        raise InputError("The labelled pictures are all copies of one; label others too.")
+    k = k or knn.default_k(count, settings.eval.k)
+    log.info("The %d nearest of %d labelled pictures vote.", min(k, count), count)
+    rows, places = once.distinct(found.asked)
+    tested = bool(actual) & (once.labels(found.asked, asked.labels)[rows] >= 0)
+    points, queries = known.gallery.embeddings, chosen(asked.gallery.embeddings, rows)
+    left_out = np.where(tested, found.twins[rows], -1)
+    vote = knn.elect(points, labels, queries, k, settings.eval.temperature, left_out)
+    winners, shares = vote.ranked[places, 0].tolist(), vote.shares[places, 0].tolist()
     result = [
         {"id": name, "label": known.classes[label], "confidence": round(min(share, 1), 4)}
-        for name, label, share in zip(asked.ids, winners, shares, strict=True)
+        for name, label, share in zip(asked.gallery.ids, winners, shares, strict=True)
     ]
     for row, label in zip(result, actual, strict=False):
         row["actual"] = label
     return result
 
 
-def describe_accuracy(rows: Sequence[dict[str, Any]]) -> str:
+def describe_accuracy(rows: Sequence[dict[str, Any]], originals: once.Originals) -> str:
     """Returns the accuracy, and each class's recall and confusions. Empty without actual labels."""
+    classes = sorted({row.get("actual") for row in rows} - {None}, key=str)
+    numbers = {name: index for index, name in enumerate(classes)}
+    actual = once.labels(originals, np.array([numbers.get(row.get("actual"), -1) for row in rows]))
     given: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for row in rows:
-        if row.get("actual") is not None:
-            given[row["actual"]][row["label"]] += 1
+    for row in np.flatnonzero(actual >= 0).tolist():
+        given[str(classes[actual[row]])][rows[row]["label"]] += 1
     if not given:
         return ""
     count = sum(labels.total() for labels in given.values())

@@ -12,7 +12,9 @@ import numpy as np
 import scipy  # It loads `scipy.sparse` on first use, which spares other commands the wait.
 from jaxtyping import Float, Int
 
+from instdisc_jax.evaluate import once
 from instdisc_jax.evaluate.neighbors import nearest, others, unit
+from instdisc_jax.evaluate.rows import Points, chosen
 
 MOST_CLUSTERS = 10_000
 _MOST_FITTED = 20_000  # Pictures, or ten for each cluster. The others join the nearest centre.
@@ -118,16 +120,30 @@ def _partition(points: Float[np.ndarray, "n D"], count: int | None, seed: int) -
     return _k_means(x, count, seed, min(10, max(1000 // count, 1)), max(4000, 200 * count))
 
 
-def cluster(
-    embeddings: Float[np.ndarray, "N D"], count: int | None = None, seed: int = 0
-) -> Clusters:
+def cluster(embeddings: Points, count: int | None = None, seed: int = 0) -> Clusters:
     """Returns `count` clusters, or fewer if too few rows differ. Chooses `count` if not given."""
     most = max(_MOST_FITTED, 10 * (count or 0))
     rows = np.sort(np.random.default_rng(seed).permutation(len(embeddings))[:most])
     points = unit(embeddings[rows])
-    fitted = _partition(points, count, seed)
+    fitted = _partition(points, count and min(count, len(points)), seed)
     centres = unit(_sums(points, fitted))
     similarity, assigned = (x[:, 0] for x in nearest(centres, embeddings, 1))
     similarity[rows], assigned[rows] = np.einsum("nd,nd->n", points, centres[fitted]), fitted
     order = np.argsort(-np.bincount(assigned), kind="stable")
     return Clusters(np.argsort(order)[assigned], similarity, centres[order])
+
+
+def in_order(
+    embeddings: Float[np.ndarray, "N D"],
+    originals: once.Originals,
+    count: int | None = None,
+    seed: int = 0,
+) -> tuple[Int[np.ndarray, " N"], Int[np.ndarray, " N"], Float[np.ndarray, " N"]]:
+    """Returns the rows, by cluster and from its centre outwards, with cluster and similarity.
+
+    Each picture is clustered once, and its copies follow it.
+    """
+    rows, places = once.distinct(originals)
+    assigned, similarity = (x[places] for x in cluster(chosen(embeddings, rows), count, seed)[:2])
+    order = np.lexsort((originals != np.arange(len(places)), places, -similarity, assigned))
+    return order, assigned[order], similarity[order]

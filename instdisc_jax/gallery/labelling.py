@@ -1,19 +1,25 @@
 """Chooses pictures to label, and finds labels that may be wrong."""
 
+import logging
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.evaluate import knn, neighbors
+from instdisc_jax.evaluate import knn, neighbors, once
 from instdisc_jax.evaluate.neighbors import unit
+from instdisc_jax.evaluate.rows import Points
 from instdisc_jax.gallery.store import sample
+
+log = logging.getLogger(__name__)
 
 _MOST_FITTED = 100_000  # Pictures.
 _VOTERS, _TEMPERATURE = 50, 0.1
 _SHRINKAGE = 4  # Added to the variance in every direction, in units of its mean.
 _PRIOR = 0.01  # The share of the vote that every label starts with.
+_TYPICAL_SHARE = 0.5  # Of the median support in its class, which a doubtful label stays below.
+_LEAST_JUDGED = 3  # In a smaller class, no picture has less support than the median.
 _CHUNK = 2**15
 
 
@@ -48,38 +54,68 @@ def _discriminant(
     return result
 
 
-def doubts(embeddings: Float[np.ndarray, "N D"], labels: Int[np.ndarray, " N"]) -> Doubts:
-    """Returns the doubtful labels. Rows labelled -1 take no part."""
-    rows = np.flatnonzero(labels >= 0)
-    if len(rows) < 2:
+def _medians(values: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> np.ndarray:
+    """Returns the median value of each class; of two middle values, the lower."""
+    ordered, sizes = values[np.lexsort((values, labels))], np.bincount(labels)
+    return ordered[sizes.cumsum() - sizes + (sizes - 1) // 2]
+
+
+def doubts(
+    embeddings: Float[np.ndarray, "N D"],
+    labels: Int[np.ndarray, " N"],
+    originals: once.Originals | None = None,
+) -> Doubts:
+    """Returns the doubtful labels. Rows labelled -1 take no part.
+
+    A picture votes once and never for its copies, whose labels are each judged by the vote on it.
+    """
+    originals = np.arange(len(labels)) if originals is None else originals
+    counted = once.labels(originals, labels)
+    voting, rows = np.flatnonzero(counted >= 0), np.flatnonzero(labels >= 0)
+    given, sizes = counted[voting], np.bincount(counted[voting], minlength=labels.max() + 1)
+    if few := sizes[sizes < _LEAST_JUDGED].sum():
+        log.warning("%d pictures are not judged, since their classes have only one or two.", few)
+    if sizes.max(initial=0) < _LEAST_JUDGED:
         return Doubts(rows[:0], rows[:0], np.zeros(0))
-    points, given = _discriminant(embeddings, labels, rows), labels[rows]
-    suggested, confidence = given.copy(), np.zeros(len(rows))
+    points = _discriminant(embeddings, counted, voting)
+    rows = rows[np.argsort(originals[rows], kind="stable")]
+    places = np.searchsorted(voting, originals[rows])  # Of each row's picture, among `points`.
+    suggested, (winning, support) = np.zeros(len(rows), int), np.zeros((2, len(rows)))
     # Voters must not outnumber a typical class, or a larger one would always win.
-    k = int(np.clip(np.median(np.bincount(given)[given]) / 2, 3, _VOTERS))
+    k = int(np.clip(np.median(sizes[given]) / 2, 3, _VOTERS))
     for block, (similarity, near) in neighbors.blocks(points, points, k + 1):
-        itself = near == np.arange(*block.indices(len(rows)))[:, None]
+        itself = near == np.arange(*block.indices(len(voting)))[:, None]
         voters = np.where(itself | (near < 0), -1, given[near])
-        ranked, shares = knn.vote(similarity, voters, _TEMPERATURE, given.max() + 1)
+        ranked, shares = knn.vote(similarity, voters, _TEMPERATURE, len(sizes))
         weights = knn.weights(similarity, voters, _TEMPERATURE)
-        own = (weights * (voters == given[block, None])).sum(1)
-        suggested[block] = ranked[:, 0]
-        confidence[block] = (shares[:, 0] + _PRIOR) / (shares[:, 0] + own + 2 * _PRIOR)
+        part = slice(*np.searchsorted(places, [block.start, block.stop]))
+        own = places[part] - block.start
+        suggested[part], winning[part] = ranked[own, 0], shares[own, 0]
+        support[part] = (weights[own] * (voters[own] == labels[rows[part], None])).sum(1)
+
+    # A small class is outvoted whether or not its labels are right, so a doubtful label must also
+    # have far less support than is typical of its class.
+    agreeing, of_picture = labels[rows] == given[places], np.zeros(len(voting))
+    of_picture[places[agreeing]] = support[agreeing]
+    typical = np.pad(_medians(of_picture, given), (0, len(sizes)))[labels[rows]]
+    unusual = ~agreeing | (support < _TYPICAL_SHARE * typical)
+    confidence = (winning + _PRIOR) / (winning + support + 2 * _PRIOR)
     order = np.argsort(-confidence, kind="stable")
-    order = order[suggested[order] != given[order]]
+    order = order[((suggested != labels[rows]) & unusual)[order]]
     return Doubts(rows[order], suggested[order], confidence[order])
 
 
-def select(embeddings: Float[np.ndarray, "N D"], count: int, seed: int) -> list[int]:
+def select(embeddings: Points, count: int, seed: int) -> list[int]:
     """Returns the most central row of each of so many k-means clusters, the largest first."""
     from sklearn.cluster import KMeans
 
     rows = sample(len(embeddings), _MOST_FITTED)
-    points = embeddings[rows]
+    points, count = embeddings[rows], min(count, len(rows))
     with warnings.catch_warnings(action="ignore"):  # Of copies, which leave clusters empty.
         means = KMeans(count, n_init=1, max_iter=30, random_state=seed).fit(points)
     clusters = means.labels_
-    order = np.argsort(np.linalg.norm(points - means.cluster_centers_[clusters], axis=1))
+    distances = np.linalg.norm(points - means.cluster_centers_[clusters], axis=1)
+    order = np.argsort(distances.round(4), kind="stable")  # Noise must not decide in a pair.
     chosen = order[np.unique(clusters[order], return_index=True)[1]]
     chosen = chosen[np.argsort(-np.bincount(clusters)[clusters[chosen]], kind="stable")]
     return rows[np.r_[chosen, order[~np.isin(order, chosen)]][:count]].tolist()

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.evaluate.neighbors import Nearest, nearest, others
+from instdisc_jax.evaluate.neighbors import Nearest, nearest_but, others
+from instdisc_jax.evaluate.rows import Points
 
 _NEIGHBORS = 5
 
@@ -16,19 +17,20 @@ class Outliers(NamedTuple):
 
 
 def score(
-    embeddings: Float[np.ndarray, "N D"],
-    against: Float[np.ndarray, "M D"] | None = None,
-    found: Nearest | None = None,
+    embeddings: Points, against: Points | None = None, twins: Int[np.ndarray, " N"] | None = None
 ) -> Outliers:
     """Returns each row's distance from the other rows, or from the rows of `against`.
 
-    `found` may hold those neighbours already.
+    `twins` holds the row of `against` that is the same picture and so does not count, or -1.
     """
-    if found is None and against is None:
-        found = others(embeddings, np.arange(len(embeddings)), _NEIGHBORS)
-    elif found is None and against is not None:
-        found = nearest(against, embeddings, _NEIGHBORS)
-    assert found is not None
+    if against is None:
+        return of_neighbors(others(embeddings, np.arange(len(embeddings)), _NEIGHBORS))
+    if twins is None or len(against) == 1:
+        twins = np.full(len(embeddings), -1)
+    return of_neighbors(nearest_but(against, embeddings, _NEIGHBORS, twins))
+
+
+def of_neighbors(found: Nearest) -> Outliers:
     similarity, rows = found[0][:, :_NEIGHBORS], found[1][:, :_NEIGHBORS]
     distances = np.where(rows >= 0, np.maximum(1 - similarity, 0), 0)
     return Outliers(distances.sum(1) / np.maximum((rows >= 0).sum(1), 1), rows)

@@ -12,9 +12,9 @@ from jaxtyping import Int
 
 from instdisc_jax.data.split import EVALUATION_SPLITS
 from instdisc_jax.duplicates import groups as duplicates
-from instdisc_jax.evaluate import results
+from instdisc_jax.evaluate import once, results
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
-from instdisc_jax.gallery import projection, store, thumbnails
+from instdisc_jax.gallery import copies, projection, store, thumbnails
 from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.report import evidence, findings, history, page, verdict
 from instdisc_jax.runs import layout
@@ -45,14 +45,16 @@ def render(run: Run, request: Request) -> str:
 
     log.info("Drawing the map, and looking for copies among %d.", count)
     near = others(gallery.embeddings, np.arange(count), NEIGHBORS)
+    originals = copies.originals(gallery)
     with ThreadPoolExecutor(1) as pool:  # Comparing small pictures leaves cores idle.
-        clusters = pool.submit(findings.clusters, gallery)
+        clusters = pool.submit(findings.clusters, gallery, originals)
         if jax.device_count() > 1:  # Two threads that search on several devices could deadlock.
             clusters.result()
         places = pool.submit(projection.project, gallery.embeddings, near[1])
         groups = findings.copies(gallery, duplicates.groups(gallery, request.threshold, against))
     repeated = [member["picture"] for group in groups for member in group[1:]]
-    distinct = np.setdiff1d(np.arange(count), repeated)
+    kept = np.setdiff1d(np.arange(count), repeated)  # Edited copies are left out too.
+    distinct = kept[once.distinct(once.within(originals, kept))[0]]
 
     log.info("Judging the embeddings.")
     curves = history.curves(run)
@@ -63,7 +65,7 @@ def render(run: Run, request: Request) -> str:
         **_pictures(galleries, labelled=not facts.not_classes),
         **findings.outliers(gallery, distinct, near),
         "groups": groups,
-        "doubts": findings.doubts(gallery, labels),
+        "doubts": findings.doubts(gallery, labels, originals),
         "clusters": clusters.result(),
         "verdict": verdict.of(run, facts, curves, _source(run, gallery)),
         "notClasses": facts.not_classes,

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from instdisc_jax.duplicates.groups import Group
 from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
+from instdisc_jax.evaluate.once import Originals
 from instdisc_jax.gallery import clustering, labelling, sketches, store
 from instdisc_jax.gallery import outliers as scoring
 from instdisc_jax.gallery.store import Gallery
@@ -76,7 +77,7 @@ def outliers(gallery: Gallery, rows: Int[np.ndarray, " n"], near: Nearest) -> di
     distinct, found = np.isin(np.arange(len(gallery.ids)), rows), (near[0].copy(), near[1].copy())
     if len(again := np.flatnonzero(distinct & ~distinct[near[1]].all(1))):
         found[0][again], found[1][again] = others(gallery.embeddings, again, NEIGHBORS, distinct)
-    scored = scoring.score(gallery.embeddings, found=found)
+    scored = scoring.of_neighbors(found)
     scores, nearest = scored.scores[rows], scored.nearest[rows]
     lower, median, upper = np.quantile(scores, (0.25, 0.5, 0.75))
     unusual = int((scores > upper + _FAR_OUT * (upper - lower)).sum())
@@ -107,23 +108,25 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def doubts(gallery: Gallery, labels: Int[np.ndarray, " N"]) -> list[dict[str, Any]]:
+def doubts(
+    gallery: Gallery, labels: Int[np.ndarray, " N"], originals: Originals
+) -> list[dict[str, Any]]:
     """Returns every label that `instdisc labels` doubts, the most doubtful first."""
     if gallery.dataset is None or len(np.unique(labels[labels >= 0])) < 2:
         return []
-    found, classes = labelling.doubts(gallery.embeddings, labels), gallery.dataset.classes
+    found = labelling.doubts(gallery.embeddings, labels, originals)
+    classes = gallery.dataset.classes
     return [
         {"picture": int(row), "suggested": classes[label], "confidence": _rounded(confidence)}
         for row, label, confidence in zip(*found, strict=True)
     ]
 
 
-def clusters(gallery: Gallery) -> list[list[int]]:
+def clusters(gallery: Gallery, originals: Originals) -> list[list[int]]:
     """Returns the rows of each cluster, from its centre outwards."""
     import sklearn.cluster  # noqa: F401  # The limit applies only to what is loaded.
 
     # This runs beside the search for copies, where OpenMP's threads would spin for a busy core.
     with threadpool_limits(1, "openmp"):
-        found = clustering.cluster(gallery.embeddings)
-    order = np.lexsort((-found.similarity, found.assigned))
-    return [rows.tolist() for rows in np.split(order, np.bincount(found.assigned).cumsum()[:-1])]
+        order, assigned, _ = clustering.in_order(gallery.embeddings, originals)
+    return [rows.tolist() for rows in np.split(order, np.bincount(assigned).cumsum()[:-1])]

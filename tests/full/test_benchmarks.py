@@ -24,6 +24,7 @@ BENCHMARKS = {
     "ablation": ("", "| Untrained |"),
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
+    "copies": ("{trained} {pictures}", "`outliers`: seconds"),
     "demo": ("", "one-view NCE with Muon"),
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
@@ -41,6 +42,7 @@ BENCHMARKS = {
     "report": ("{trained}", "Frames while panning"),
     "selecting": ("{trained}", "random:"),
     "step": ("swift_deep --batch=4 --steps=1 --eager", "times the fastest peer"),
+    "stopping": ("{pictures}", "| Importing JAX | SIGINT |"),
     "waiting": ("{pictures}/val/red/45.png --model=hf:timm/resnet18.a1_in1k", "among 20"),
 }
 

@@ -2,9 +2,17 @@
 
 import logging
 import re
+import signal
 
 # Control codes but for tabs and line ends, and the marks that reorder text.
 _CONTROL = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Returns the signals that ask for a stop. Windows has no SIGHUP, and nohup ignores it."""
+    hangup = getattr(signal, "SIGHUP", None)
+    heeded = [hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else []
+    return [signal.SIGINT, signal.SIGTERM, *heeded]
 
 
 def printable(text: str) -> str:

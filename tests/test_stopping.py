@@ -120,6 +120,11 @@ def test_nohup_is_respected_and_threads_leave_signals_alone():
     assert found == [[]]
 
 
+def test_a_system_without_sighup_stops_on_the_others(monkeypatch):
+    monkeypatch.delattr(signal, "SIGHUP")
+    assert signals.stopping_signals() == [signal.SIGINT, signal.SIGTERM]
+
+
 def test_a_signal_ends_a_process_that_is_busy_outside_python(foreground):
     program = """
 import ctypes, os, signal, threading

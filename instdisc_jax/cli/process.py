@@ -3,11 +3,14 @@
 import contextlib
 import os
 import signal
+import socket
 import sys
 import threading
 import time
 from pathlib import Path
 from typing import Any
+
+from instdisc_jax.errors import stop_signals
 
 STOPPED = "Stopped. Run the same command to go on."
 _GRACE_SECONDS, _CHECK_SECONDS = 2, 0.1
@@ -35,13 +38,11 @@ class Interrupter:
     def __init__(self) -> None:
         self._armed = True
         self._status: int | None = None  # The command's, once it has ended.
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
-            if not under_nohup:
-                signal.signal(number, self)
-        heard, told = os.pipe()
-        os.set_blocking(told, False)
-        signal.set_wakeup_fd(told, warn_on_full_buffer=False)
+        for number in stop_signals():
+            signal.signal(number, self)
+        heard, told = socket.socketpair()
+        told.setblocking(False)
+        signal.set_wakeup_fd(told.detach(), warn_on_full_buffer=False)
         threading.Thread(target=self._watch, args=(heard,), daemon=True).start()
 
     def __call__(self, *_: Any) -> None:
@@ -52,8 +53,8 @@ class Interrupter:
     def ended(self, status: int) -> None:
         self._armed, self._status = False, status
 
-    def _watch(self, heard: int) -> None:
-        while os.read(heard, 1)[0] not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    def _watch(self, heard: socket.socket) -> None:
+        while heard.recv(1)[0] not in stop_signals():
             pass
         idle_checks = 0
         while idle_checks < _GRACE_SECONDS / _CHECK_SECONDS:

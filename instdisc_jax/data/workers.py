@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 
+from instdisc_jax.errors import stop_signals
 from instdisc_jax.method import hardware
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ def _follow_parent(*_: int) -> None:
         wait()
         os._exit(0)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)
     parent = multiprocessing.parent_process()
     assert parent is not None

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from instdisc_jax import devices
+from instdisc_jax.errors import stop_signals
 
 
 def request_stop(*_: Any) -> None:
@@ -23,12 +24,8 @@ def stopping_signals() -> list[signal.Signals]:
     """Returns the signals for this thread to handle."""
     if threading.current_thread() is not threading.main_thread():
         return []
-    numbers = [signal.SIGINT]
-    if not jax.distributed.is_initialized():
-        numbers.append(signal.SIGTERM)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
-        numbers.append(signal.SIGHUP)
-    return numbers
+    left_to_jax = [signal.SIGTERM] if jax.distributed.is_initialized() else []
+    return [number for number in stop_signals() if number not in left_to_jax]
 
 
 @contextlib.contextmanager

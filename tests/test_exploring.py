@@ -235,6 +235,13 @@ def test_a_misfiled_picture_is_found_in_a_class_of_three():
     assert labelling.doubts(points, labels).rows.tolist() == [1]
 
 
+def test_a_misfiled_picture_is_found_among_fewer_pictures_than_dimensions():
+    rng, labels = np.random.default_rng(0), np.arange(21) % 2
+    points = unit(rng, 2, 512)[labels] + 0.5 * unit(rng, 21, 512)
+    labels[0] = 1
+    assert labelling.doubts(points, labels).rows.tolist() == [0]
+
+
 def test_no_label_is_doubted_when_each_picture_has_its_own(trained, caplog):
     gallery = instdisc_jax.load(trained).gallery()
     assert gallery.with_labels({name: name for name in gallery.ids}).doubtful_labels() == []
@@ -252,7 +259,7 @@ def test_given_labels_classify_and_a_missing_one_is_no_class(trained, none):
     assert np.mean([x["label"] == truth[x["id"]] for x in rows]) > 0.8
     assert all("train" in x["id"] for x in labelled.doubtful_labels())
     with pytest.raises(instdisc_jax.InputError, match="no two labels"):
-        gallery.with_labels(dict(zip(truth, [7, 7.0, "7", none], strict=False))).classify()
+        gallery.with_labels(dict(zip(truth, [7, 7.0, "7", None], strict=False))).classify()
 
 
 def test_a_misfiled_picture_shows_in_labels_classify_and_eval(cli, trained, pictures, tmp_path):

@@ -44,7 +44,9 @@ def _discriminant(
     np.add.at(means, numbers, x / np.bincount(numbers)[numbers, None].astype(np.float32))
     x -= means[numbers]
     variances, axes = np.linalg.eigh(x.T @ x / len(x))
-    whiten = axes * (variances + _SHRINKAGE * variances.mean() + 1e-6) ** -0.5
+    # Few pictures span few directions. A mean over all would let the fit explain any wrong label.
+    typical = variances.sum() / np.clip(len(x) - len(means), 1, len(variances))
+    whiten = axes * (variances + _SHRINKAGE * typical + 1e-6) ** -0.5
     between = np.linalg.svd((means - centre) @ whiten, full_matrices=False)[2][: len(means) - 1]
     matrix = whiten + whiten @ between.T @ between
     result = np.empty((len(rows), x.shape[1]), np.float16)  # Half the memory.

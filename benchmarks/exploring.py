@@ -40,7 +40,9 @@ def generated(labels: np.ndarray, width: int) -> np.ndarray:
 def store_generated(workdir: Path, source: str) -> None:
     run, dataset = instdisc_jax.load(workdir), open_source(source)
     split = dataset.whole()
-    notes = np.broadcast_to(np.zeros(1, sketches.NOTES), len(split))
+    noise = np.random.default_rng(0).bytes(len(split) * sketches.NOTES.itemsize)
+    notes = np.frombuffer(bytearray(noise), sketches.NOTES)  # So that copies are looked for.
+    notes["size"], notes["lossless"] = (500, 375), False
     points = generated(split.labels(), run.settings.model.dim)
     gallery = store.Gallery(list(split.ids), points, notes, [""] * len(split), split, dataset)
     store.adopt(run, gallery, points)

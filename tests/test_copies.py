@@ -155,7 +155,7 @@ def test_one_split_has_the_accuracy_that_it_has_without_copies(cli, trained, roo
     )
     assert copied["per_class"] == plain["per_class"] and copied["k"] == plain["k"]
     assert copied["top1"] < 100 and copied["count"] == 37
-    assert copied["notes"] == ["Each picture counts once: 50 images are copies."]
+    assert copied["notes"] == ["Each picture counts once. Copies left out: 50."]
 
 
 def test_the_commands_and_the_report_count_once(cli, trained, root, galleries):

@@ -101,7 +101,7 @@ def review_alone(
         raise InputError(f"{dataset.source} has no two labels to choose from.")
     notes = _left_out("images", dataset.train, given)
     if copies := np.count_nonzero(given >= 0) - counts.sum():
-        notes.append(f"Each picture counts once: {copies} images are copies.")
+        notes.append(f"Each picture counts once. Copies left out: {copies}.")
     if outvoted := np.flatnonzero((given >= 0) & (given != labels[originals])).tolist():
         names = _abridged([dataset.train.ids[row] for row in outvoted])
         notes.append(f"Their copies have another label, which is used instead: {names}.")

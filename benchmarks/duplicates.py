@@ -1,7 +1,8 @@
 """Scores `duplicates` on planted copies, beside a perceptual hash.
 
 A pair counts as found if it lands in one group. Any pair that was not planted counts as wrong,
-for the kind of each of its files. It also counts the actions, and pairs in two colour spaces.
+for the kind of each of its files. It also counts the actions: for those copies, for edits, and for
+plain copies of real photos. Last come pairs in two colour spaces.
 """
 
 import collections
@@ -68,9 +69,8 @@ def print_actions(folder: Path, actions: dict[str, str]) -> None:
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for path in sorted(folder.iterdir()):
         number, sort, kind = path.stem.split("-")
-        width, original = (
-            Image.open(x).width for x in (path, folder / f"{number}-{sort}-original.png")
-        )
+        (source,) = folder.glob(f"{number}-{sort}-original.*")
+        width, original = Image.open(path).width, Image.open(source).width
         if kind == "resized":
             kind = "smaller" if width < original else "enlarged"
         if kind == "watermarked" and original < 96:
@@ -101,6 +101,14 @@ def edits(run: str, photos: list[str], half: int, folder: Path) -> None:
     print_actions(folder, actions)
 
 
+def plain(run: str, photos: list[str], half: int, folder: Path) -> None:
+    planted.plant_plain(photos, folder, half)
+    actions = listed(run, folder)[1]
+    print_actions(folder, actions)
+    made = [actions.get(x.name) for x in folder.iterdir() if "original" not in x.name]
+    print(f"{made.count('remove')} of {len(made)} plain copies are remove")
+
+
 def gamuts(run: str, photos: list[str], half: int, folder: Path) -> None:
     """Saves 60 photos of the first folder in sRGB, and with the primaries of a wide gamut."""
     folder.mkdir()
@@ -126,7 +134,7 @@ def gamuts(run: str, photos: list[str], half: int, folder: Path) -> None:
 
 
 def main() -> None:
-    options, parts = parser(__doc__), {x.__name__: x for x in (copies, edits, gamuts)}
+    options, parts = parser(__doc__), {x.__name__: x for x in (copies, edits, plain, gamuts)}
     options.add_argument("run")
     options.add_argument("photos", nargs="+", metavar="FOLDER")
     options.add_argument("--half", type=int, default=1, help="settings were chosen on 0")

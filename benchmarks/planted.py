@@ -1,9 +1,11 @@
 """Photos, screenshots, pages of text and products on a plain ground, with copies planted."""
 
+import shutil
 import string
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
@@ -15,6 +17,15 @@ KINDS = tuple(
     "resized recompressed cropped brightened mirrored turned letterboxed squashed".split()
 )
 EDITS = ("grey", "watermarked", "altered")
+PLAIN = (
+    "smaller by Pillow",
+    "smaller by OpenCV",
+    "smaller as PNG",
+    "a thumbnail of 128 px",
+    "recompressed by Pillow",
+    "recompressed by OpenCV",
+    "recompressed as WebP",
+)
 _TINTS = ("navy", "darkred", "darkgreen", "black")
 
 
@@ -116,3 +127,39 @@ def plant(photos: list[str], folder: Path, half: int, kinds: tuple[str, ...] = K
         for kind in kinds[number % (len(kinds) + 1) :][:1]:
             quality = int(rng.integers(40, 70)) if kind == "recompressed" else 90
             _copy(image, kind, rng).save(folder / f"{number}-{sort}-{kind}.jpg", quality=quality)
+
+
+def _write_plain(original: Path, kind: str, stem: Path, rng: np.random.Generator) -> None:
+    image, pixels = Image.open(original), cv2.imread(str(original))
+    assert pixels is not None
+    scale, quality = rng.uniform(0.3, 0.8), int(rng.integers(50, 86))
+    size = round(scale * image.width), round(scale * image.height)
+    match kind:
+        case "smaller by Pillow":
+            image.resize(size, Image.Resampling.LANCZOS).save(f"{stem}.jpg", quality=quality)
+        case "smaller by OpenCV":
+            cv2.imwrite(f"{stem}.jpg", cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+        case "smaller as PNG":
+            image.resize(size).save(f"{stem}.png")
+        case "a thumbnail of 128 px":
+            image.thumbnail((128, 128))
+            image.save(f"{stem}.jpg")
+        case "recompressed by Pillow":
+            image.save(f"{stem}.jpg", quality=quality, progressive=True)
+        case "recompressed by OpenCV":
+            cv2.imwrite(f"{stem}.jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
+        case "recompressed as WebP":
+            image.save(f"{stem}.webp", quality=quality)
+
+
+def plant_plain(photos: list[str], folder: Path, half: int) -> None:
+    """Writes real photos' files as they are, each with a copy of one of the `PLAIN` kinds."""
+    folder.mkdir()
+    rng, files = np.random.default_rng(half), []
+    for dataset in map(open_source, photos):
+        names = rng.permutation(np.array(dataset.train.ids[half::2]))[: sized(250, 7)]
+        files += [Path(f"{dataset.folder}/{name}") for name in names]
+    for number, file in enumerate(files):
+        kind = PLAIN[number % len(PLAIN)]
+        shutil.copy(file, folder / f"{number}-photo-original{file.suffix}")
+        _write_plain(file, kind, folder / f"{number}-photo-{kind}", rng)

@@ -47,7 +47,7 @@ def _compressed(picture: Picture, encoding: Encoding) -> Picture:
         return picture
     options = dict(encoding)
 
-    def saved(**more: int) -> bytes:
+    def saved(**more: Any) -> bytes:
         Image.fromarray(picture).save(file := io.BytesIO(), **options, **more)
         return file.getvalue()
 
@@ -91,7 +91,8 @@ def explains(source: Picture, copy: Picture, encoding: Encoding) -> Explained:
             return Explained.EXACTLY
         if same_size and _has_other_grain(copy, resized, remade):
             return Explained.NO
-        spotted |= changed < _SPOT * detailed and cv2.absdiff(remade, copy).max() > _ROUNDING
+        if changed < _SPOT * detailed and cv2.absdiff(remade, copy).max() > _ROUNDING:
+            spotted = True
         if not near:
             smooth = _smoothed(resized)
             noise = cv2.dilate(cv2.absdiff(_smoothed(remade), smooth), _NEARBY)

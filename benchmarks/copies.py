@@ -95,8 +95,8 @@ def print_jobs(workdir: str, root: Path) -> None:
     galleries = {name: run.gallery(root / name) for name in ("plain", "copied")}
     print_row("Files", lambda name: f"{len(galleries[name].ids):,}")
     results = {name: [measure(x, seed) for seed in range(SEEDS)] for name, x in galleries.items()}
-    titles = "`labels`: changed labels found, %", "`labels`: pictures doubted"
-    titles += "`cluster`: adjusted Rand index", "`cluster`: count"
+    titles = ["`labels`: changed labels found, %", "`labels`: pictures doubted"]
+    titles += ["`cluster`: adjusted Rand index", "`cluster`: count"]
     for column, (title, digits) in enumerate(zip(titles, (1, 0, 2, 1), strict=True)):
         values = {name: np.array(x)[:, column] for name, x in results.items()}
         cells = {

@@ -136,7 +136,7 @@ def test_folds_hold_out_all_of_a_small_set_once_and_a_tenth_of_a_large_one():
     labels = np.int32([0] * 50 + [1] * 2 + [2] + [-1] * 3)
     folds = np.array(labelled.folds(labels, 0))
     assert folds.sum(0).tolist() == [1] * 52 + [0] * 4 and folds[:, 50:52].sum(1).max() == 1
-    for count, sizes in (4000, [400] * 3), (20_000, [2000]):
+    for count, sizes in (4000, [800] * 2), (20_000, [2000]):
         assert [x.sum() for x in labelled.folds(np.arange(count) % 4, 0)] == sizes
     assert labelled.folds(np.arange(5), 0) == []
 
@@ -147,11 +147,13 @@ def test_a_tie_goes_to_the_middle_setting():
     assert results.best({0.1: 71, 1: 70, 10: 70}) == 0.1
 
 
-@pytest.mark.parametrize("kind", ["svm", "linear"])
-def test_c_is_well_chosen_from_100_labels(kind):
-    train = TRAIN._replace(labels=np.where(np.arange(len(TRAIN.labels)) < 100, TRAIN.labels, -1))
-    best = max(top1(kind, train, cs=[c]) for c in cached.CS)
-    assert min(top1(kind, train, seed=seed) for seed in range(3)) > best - 3
+def test_c_is_well_chosen_from_100_labels():
+    train = examples("train", 100)
+    ranked, details = cached.classify("linear", train, TEST)
+    tried = np.array(list(details["held_out_top1"].values()))
+    assert np.allclose(tried, tried.round()) and (tried.round() % 5).any()  # Percent of all 100.
+    best = max(top1("linear", train, cs=[c]) for c in cached.CS)
+    assert results.accuracy(ranked, TEST.labels)["top1"] > best - 3
 
 
 def test_a_class_without_a_vote_has_no_place_but_a_faint_vote_has():

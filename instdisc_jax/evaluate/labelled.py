@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 FLOAT32_BYTES = 2**30  # Features that would take more are kept in bfloat16.
 _LEAST_HELD_OUT, _MOST_HELD_OUT = 1000, 10_000
-_FOLDS = 10
+_FOLDS = 5
 
 
 class Examples(NamedTuple):
@@ -178,12 +178,13 @@ def held_out(labels: Int[np.ndarray, " N"], seed: int) -> Bool[np.ndarray, " N"]
 
 
 def folds(labels: Int[np.ndarray, " N"], seed: int) -> list[Bool[np.ndarray, " N"]]:
-    """Returns parts to hold out in turn: disjoint tenths, until they have 1,000 images or all.
+    """Returns parts to hold out in turn: a tenth of a large set, or fifths of a small one until
+    they have 1,000 images or all.
 
     Each class is spread evenly over them, and a class's only image is in none.
     """
     counts = np.bincount(labels[labels >= 0])
-    if counts.sum() >= _FOLDS * _LEAST_HELD_OUT:
+    if counts.sum() >= 10 * _LEAST_HELD_OUT:
         parts = [held_out(labels, seed)]
     else:
         turns = (counts.cumsum()[labels] + _place_in_class(labels, seed)) % _FOLDS

@@ -104,7 +104,8 @@ def test_weights_and_accuracy_match_scikit_learn(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["svm", "linear"])
-def test_scale_makes_no_difference_and_shuffled_labels_give_chance(kind):
+def test_scale_makes_no_difference_and_shuffled_labels_give_chance(kind, monkeypatch):
+    monkeypatch.setattr(labelled, "_LEAST_HELD_OUT", 100)  # One held-out part, as in a large set.
     plain = top1(kind)
     assert plain > 70
     for scale in 0.01, 100:

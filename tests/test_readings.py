@@ -3,12 +3,13 @@
 import os
 import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from prepared import write_tar
-from support import scene
+from support import flags, scene
 
 import instdisc_jax
 from instdisc_jax.data import decode
@@ -161,14 +162,30 @@ def test_a_run_remembers_how_its_folder_is_read(trained, pictures):
     assert run.open(f"{pictures}/val").classes == ["blue", "green", "red"]
 
 
-def test_embeddings_of_the_released_decoder_are_made_again(trained, root, monkeypatch):
+def test_every_command_takes_a_reading_and_training_keeps_it(cli, root):
+    for n in range(16):
+        put(root / f"{'train' if n < 8 else 'test'}/{n}.png", photo(n))
+    cli("train", f"classes:{root}", *flags({"train.stop_after_steps": 1}))
+    (workdir,) = Path("runs").iterdir()
+    assert workdir.name == "auto-classes-set"
+    cli("train", root, f"--workdir={workdir}", *flags({"train.stop_after_steps": 2}))
+    run = instdisc_jax.load(workdir)
+    assert (run.step, run.settings.data.source) == (2, f"classes:{root}")
+
+    assert str(root / "test/8.png") in cli("search", workdir, f"all:{root}", "--k=1").out
+    shutil.rmtree(root)
+    assert len(run.gallery(f"all:{root}").ids) == 16
+
+
+def test_only_tiffs_are_embedded_again_after_the_released_decoder(trained, root, monkeypatch):
     put(root / "0.png", photo(0))
+    put(root / "1.TIF", photo(1))
     run = instdisc_jax.load(shutil.copytree(trained, root.with_name("run")))
     with monkeypatch.context() as released:
-        released.setattr(store, "_DECODING", "sRGB")
+        released.setattr(decode, "revision", lambda name: "")
         released.setattr(decode, "opaque", lambda image: np.zeros((48, 64, 3), "u1"))
-        stale = store.other(run, str(root)).embeddings
-    assert not np.allclose(store.other(run, str(root)).embeddings, stale)
+        stale = np.array(store.other(run, str(root)).embeddings)
+    assert (store.other(run, str(root)).embeddings == stale).all(1).tolist() == [True, False]
 
 
 def test_runs_begun_on_masks_or_on_part_of_an_album_keep_their_ids(album):

@@ -22,6 +22,7 @@ from instdisc_jax.data import paths
 from instdisc_jax.data.feed import Feed
 from instdisc_jax.evaluate import readout
 from instdisc_jax.evaluate.monitor import Monitor
+from instdisc_jax.gallery import filling
 from instdisc_jax.runs import checkpoint, layout, metrics
 from instdisc_jax.training import memory, recipe, resuming, signals
 
@@ -198,6 +199,11 @@ def test_a_full_disk_is_named(cli, trained, tmp_path, monkeypatch):
         patch.setattr(Path, "write_bytes", full)
         message = cli("outliers", trained, "--out=odd.csv", status=1).err
     assert f"{tmp_path}/odd.csv: No space left on device." in message
+    write(tmp_path / "photos/0.png", scene(0))
+    with monkeypatch.context() as patch:
+        patch.setattr(filling.Assembly, "put", full)
+        message = cli("outliers", trained, "--gallery=photos", status=1).err
+    assert f"{trained}: No space left on device." in message
     monkeypatch.setattr(sys, "stdout", type("Full", (), {"write": full})())
     assert "standard output: No space left" in cli("outliers", trained, status=1).err
 

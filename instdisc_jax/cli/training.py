@@ -7,6 +7,7 @@ from typing import Any
 
 from instdisc_jax.cli import runtime
 from instdisc_jax.cli.arguments import SOURCE, TRUST, overrides
+from instdisc_jax.data import readings
 from instdisc_jax.errors import InputError
 
 _KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epochs=10."
@@ -35,9 +36,10 @@ def add_commands(commands: Any) -> None:
 
 
 def _name(source: str) -> str:
+    reading, source = readings.parse(source)
     path = Path(source).expanduser().resolve()
     name = path.parent.name if re.fullmatch(r"\d+\.\d+\.\d+", path.name) else path.name
-    return re.sub(r"[^\w.-]+", "-", name.removeprefix("tfds:"))
+    return re.sub(r"[^\w.-]+", "-", reading.value + name.removeprefix("tfds:"))
 
 
 def _workdir(preset: str, source: str, init: str) -> str:

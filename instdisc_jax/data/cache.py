@@ -19,16 +19,8 @@ def cached(split: Split, source: str, folder: str, short_side: int) -> Split:
     root = Path(folder).expanduser().resolve()
 
     def read(row: int) -> Stored:
-        key = ascii(
-            (
-                decode.VERSION,
-                source,
-                split.ids[row],
-                split.stamp(row),
-                short_side,
-                split.white_level,
-            )
-        )
+        stamp = split.stamp(row) + decode.revision(split.ids[row])
+        key = ascii(("sRGB", source, split.ids[row], stamp, short_side, split.white_level))
         name = hashlib.sha256(key.encode()).hexdigest()
         path = root / name[:2] / name[2:32]  # With no suffix, it is never listed as a picture.
         if path.exists():

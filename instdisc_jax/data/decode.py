@@ -13,7 +13,6 @@ from PIL import Image, ImageOps
 from instdisc_jax.data import deep, profiles
 from instdisc_jax.data.split import Picture, Stored
 
-VERSION = "sRGB bands"  # Change it when any file decodes otherwise: what is stored is made again.
 MAX_PIXELS = 250_000_000
 _REDUCED = {1: 0, 2: 16, 4: 32, 8: 64}  # OpenCV's IMREAD_REDUCED flags, by factor.
 
@@ -35,6 +34,15 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 cv2.setNumThreads(1)  # We run one image on each thread.
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # We name bad files ourselves.
 logging.getLogger("tifffile").disabled = True
+
+
+def revision(name: str) -> str:
+    """Returns a suffix for a picture's stamp, which renews what was stored by an older decoder.
+
+    TIFFs of several bands were once read as grey. An id with no known suffix may be one.
+    """
+    suffix = name.rpartition(".")[2].lower()
+    return "" if suffix in READABLE and not suffix.startswith("tif") else " bands"
 
 
 class Unreadable(OSError):

@@ -100,6 +100,7 @@ def opened(path: epath.Path) -> Iterator[Archive]:
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
         if paths.is_url(path):
+            stack.enter_context(paths.named_if_full(tempfile.gettempdir()))
             remote, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(remote, file, 2**24)
             file.seek(0)
@@ -131,7 +132,7 @@ def write(
 def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
     """Yields a file that replaces `path`, on a disk or in a bucket, once it is whole."""
     if paths.is_url(path):
-        with tempfile.NamedTemporaryFile() as file:
+        with paths.named_if_full(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as file:
             yield file
             file.flush()
             epath.Path(file.name).copy(path, overwrite=True)

@@ -174,7 +174,10 @@ def fill(slot: Slot, split: Split, names: Names, embedder: Embedder) -> Filled:
         return ready
     # The usual folder for temporary files is often held in memory.
     folder = slot.run if os.access(slot.run, os.W_OK) else None
-    with tempfile.TemporaryFile(dir=folder) as scratch:
+    with (
+        paths.named_if_full(folder or tempfile.gettempdir()),
+        tempfile.TemporaryFile(dir=folder) as scratch,
+    ):
         assembly = Assembly(len(split), scratch)
         for file in slot.candidates():
             if not assembly.filled.all():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from instdisc_jax.data import readings
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate.neighbors import Nearest, nearest
 from instdisc_jax.gallery import store
@@ -29,9 +30,10 @@ def embed_queries(run: Run, given: Sequence[Image]) -> list[Query]:
     queries: list[Query] = []
     for place in range(len(given)):
         name = named.get(place, f"image {place}")
-        if place not in embedded and os.path.isdir(name):
-            folder = store.other(run, os.path.abspath(name))
-            names = (os.path.join(name, x) for x in folder.ids)
+        reading, path = readings.parse(name)
+        if place not in embedded and os.path.isdir(path):
+            folder = store.other(run, reading.value + os.path.abspath(path))
+            names = (os.path.join(path, x) for x in folder.ids)
             queries += map(Query, names, folder.embeddings)
         else:
             queries.append(Query(name, embedded.get(place)))

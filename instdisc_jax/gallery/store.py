@@ -12,7 +12,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float, Int
 
-from instdisc_jax.data import crops, decode
+from instdisc_jax.data import crops, decode, readings
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
@@ -23,7 +23,7 @@ from instdisc_jax.runs.run import Run
 
 log = logging.getLogger(__name__)
 
-_DECODING = decode.VERSION  # Add to it when pictures are sketched otherwise: all are made again.
+_DECODING = "sRGB"  # Change it when all pictures decode or are sketched otherwise.
 _LAST = "galleries/last.json"
 
 
@@ -86,18 +86,19 @@ def other(run: Run, source: str) -> Gallery:
         dataset = run.open(source, strict=False)
     except InputError as error:
         own = source == run.settings.data.source
-        path = source if own else os.path.realpath(os.path.expanduser(source))
+        reading, path = readings.parse(source)
+        path = path if own else os.path.realpath(os.path.expanduser(path))
         # An unmounted disk leaves no folder, or an empty one. A list that is there must be mended.
         if os.path.isfile(path) or not own and os.path.isdir(path) and os.listdir(path):
             raise
-        slot = _slot(run, path)
+        slot = _slot(run, reading.value + path)
         with contextlib.suppress(*archive.DAMAGE), archive.opened(slot.file) as stored:
             if stored.key.weights == slot.key.weights:
                 _, ids, stamps = stored.names()
                 gallery = Gallery(ids, stored.embeddings(), stored.notes(), stamps)
                 log.info("The pictures of %s are gone; using the embeddings in the run.", source)
                 return gallery
-        if not own or not os.path.isabs(source):
+        if not own or not os.path.isabs(path):
             raise
         raise InputError(
             f"{slot.file} has no embeddings for step {run.step}, and the pictures are "
@@ -147,7 +148,7 @@ def _root(dataset: Dataset) -> str:
 
 def _fill(slot: filling.Slot, dataset: Dataset, embedder: Embedder) -> Gallery:
     split = dataset.whole()
-    stamps = [split.stamp(row) for row in range(len(split))]
+    stamps = [split.stamp(row) + decode.revision(name) for row, name in enumerate(split.ids)]
     listed = archive.Names(_root(dataset), list(split.ids), stamps)
     rows, embeddings, notes = filling.fill(slot, split, listed, embedder)
     if len(rows) < len(split):

@@ -15,7 +15,7 @@ from etils import epath
 
 from instdisc_jax import devices
 from instdisc_jax.config import Config, flatten, updated, validate
-from instdisc_jax.data import loading, order, paths
+from instdisc_jax.data import loading, order, paths, readings
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError, Stopped
@@ -52,9 +52,11 @@ def train(
         validate(config)
     with _session(path):
         with hosts.together():
-            source = config.data.source, config.data.tfds_dir
+            stored = resuming.stored_run(path)
+            own = stored.settings.data.source if stored else ""
+            source = readings.remembered(config.data.source, own), config.data.tfds_dir
             # A layout that is now found ambiguous must not stop a run that was begun on it.
-            new = not resuming.stored_run(path)
+            new = not stored
             dataset = open_source(*source, strict=new) if data is None else arrays.open_arrays(data)
         _train(dataset, config, path, trust_code, began)
 

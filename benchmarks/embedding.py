@@ -24,7 +24,7 @@ MODELS: dict[str, tuple[dict[str, Any], str]] = {
 Work = Callable[[], object]
 
 
-def _rate(work: Work, batch_size: int) -> float:
+def rate(work: Work, batch_size: int) -> float:
     spent, count = 0.0, 0
     while spent < SECONDS:
         spent, count = spent + seconds(work), count + batch_size
@@ -51,7 +51,7 @@ def ours(name: str, side: int, size: int, half: bool) -> Callable[[], float]:
 
     embedder = _embedder(name, side, half)
     pixels = np.random.default_rng(0).integers(0, 256, (size, side, side, 3), np.uint8)
-    return lambda: _rate(lambda: devices.joined(embedder.forward(pixels)), size)
+    return lambda: rate(lambda: devices.joined(embedder.forward(pixels)), size)
 
 
 def _peer(net: Any, images: Any, kind: str) -> Work:
@@ -90,8 +90,8 @@ def theirs(name: str, side: int, size: int, kind: str) -> Callable[[], float]:
     for batch in {size, PEER_BATCH}:
         work = _peer(net, torch.randn(batch, 3, side, side, device=device), kind)
         work()
-        rates.append(functools.partial(_rate, work, batch))
-    return max(rates, key=lambda rate: rate())
+        rates.append(functools.partial(rate, work, batch))
+    return max(rates, key=lambda measure: measure())
 
 
 def main() -> None:

@@ -5,61 +5,69 @@ jax2onnx would do this, but needs an older Orbax than ours.
 
 import dataclasses
 import functools
-import hashlib
-import string
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from instdisc_jax.convert import onnx_graph
+from instdisc_jax.convert.onnx_graph import CHANNELS_FIRST, CHANNELS_LAST, Node, Value, op
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.run import Run
 
 _OPSET, _IR_VERSION = 17, 8  # Of ONNX 1.12, so that older runtimes can load it.
 _BATCH = 100_003  # We trace with this prime, so an axis that it divides is the batch's.
-_ELEMENTWISE = {x.lower(): x for x in "Add Sub Mul Div Max Min Neg Exp Log Sqrt Tanh Erf".split()}
+_ELEMENTWISE = {x.lower(): x for x in onnx_graph.ELEMENTWISE}
 _ELEMENTWISE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual"}
-_ELEMENTWISE |= dict.fromkeys(("copy", "stop_gradient"), "Identity")
+_IMAGES = Node("images")
 
 _ints = functools.partial(np.array, dtype=np.int64)
 
-Value = str | np.ndarray  # A node's name, or a constant.
+
+def _shape(sides: Sequence[int]) -> np.ndarray:
+    """Returns the sides, with -1 for one that depends on the batch."""
+    return _ints([n if n % _BATCH else -1 for n in sides])
 
 
-def _add_constant(graph: onnx.GraphProto, x: Any) -> str:
-    """Returns the constant's name. Equal ones, as for an image and its mirror image, are one."""
-    tensor = numpy_helper.from_array(np.asarray(x))
-    tensor.name = f"w{hashlib.sha256(tensor.SerializeToString()).hexdigest()[:16]}"
-    if all(other.name != tensor.name for other in graph.initializer):
-        graph.initializer.append(tensor)
-    return tensor.name
+def _reshape(x: Value, old: Sequence[int], new: Sequence[int]) -> Value:
+    return x if tuple(old) == tuple(new) else op("Reshape", x, _shape(new))
 
 
-def _add_node(
-    graph: onnx.GraphProto, kind: str, *inputs: Any, output: str = "", **options: Any
-) -> str:
-    names = [x if isinstance(x, str) else _add_constant(graph, x) for x in inputs]
-    output = output or f"{kind}{len(graph.node)}"
-    graph.node.append(helper.make_node(kind, names, [output], **options))
-    return output
+def _product(equation: Any, x: list[Value]) -> Value:
+    """Translates `dot_general` into MatMul, since runtimes are slow at Einsum."""
+    summed, stacked = equation.params["dimension_numbers"]
+    matrices, shapes = [], []
+    for n, variable in enumerate(equation.invars):
+        sides = variable.aval.shape
+        free = [a for a in range(len(sides)) if a not in (*summed[n], *stacked[n])]
+        rows, columns = (summed[n], free) if n else (free, summed[n])
+        order = *stacked[n], *rows, *columns
+        groups = *([a] for a in stacked[n]), rows, columns
+        shapes.append([math.prod(sides[a] for a in group) for group in groups])
+        moved = op("Transpose", x[n], perm=order)
+        matrices.append(_reshape(moved, [sides[a] for a in order], shapes[n]))
+    made = [*shapes[0][:-1], shapes[1][-1]]
+    return _reshape(op("MatMul", *matrices), made, equation.outvars[0].aval.shape)
 
 
-def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | list[str]:
-    """Adds the nodes for one primitive with inputs `x`, and returns the names of its outputs."""
+def _translate(equation: Any, x: list[Any]) -> Value | list[Value]:
+    """Returns the outputs of one primitive with inputs `x`."""
     p, before, after = equation.params, equation.invars[0].aval, equation.outvars[0].aval
-    shape = _ints([n if n % _BATCH else -1 for n in after.shape])
 
-    def channels_first(kind: str, *inputs: Value, **options: Any) -> str:
-        y = op(kind, op("Transpose", x[0], perm=[0, 3, 1, 2]), *inputs, **options)
-        return op("Transpose", y, perm=[0, 2, 3, 1])
+    def channels_first(kind: str, *inputs: Value, **options: Any) -> Value:
+        y = op(kind, op("Transpose", x[0], perm=CHANNELS_FIRST), *inputs, **options)
+        return op("Transpose", y, perm=CHANNELS_LAST)
 
     match equation.primitive.name:
         case name if name in _ELEMENTWISE:
             return op(_ELEMENTWISE[name], *x)
+        case "copy" | "stop_gradient":
+            return x[0]
         case "rsqrt":
             return op("Reciprocal", op("Sqrt", *x))
         case "erfc":
@@ -71,18 +79,20 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
         case "convert_element_type":
             return op("Cast", *x, to=helper.np_dtype_to_tensor_dtype(after.dtype))
         case "reduce_sum":
-            return op("ReduceSum", *x, _ints(p["axes"]), keepdims=0)
+            return op("ReduceSum", *x, _ints(p["axes"]) - before.ndim, keepdims=0)
         case "reduce_max":
-            return op("ReduceMax", *x, axes=p["axes"], keepdims=0)
+            return op("ReduceMax", *x, axes=_ints(p["axes"]) - before.ndim, keepdims=0)
         case "reshape" | "squeeze":
-            return op("Reshape", *x, shape)
+            return _reshape(x[0], before.shape, after.shape)
         case "transpose":
-            return op("Transpose", *x, perm=p["permutation"])
+            return op("Transpose", *x, perm=tuple(p["permutation"]))
         case "broadcast_in_dim":
-            new = [n for n in range(len(shape)) if n not in p["broadcast_dimensions"]]
-            batches = op("Mul", op("Shape", "images", end=1), _ints(after.shape) // _BATCH)
-            y = op("Unsqueeze", *x, _ints(new)) if new else x[0]
-            return op("Expand", y, op("Max", batches, shape))
+            new = [n for n in range(after.ndim) if n not in p["broadcast_dimensions"]]
+            y = op("Unsqueeze", *x, _ints(new) - after.ndim) if new else x[0]
+            if after.size == before.size:
+                return y
+            batches = op("Mul", op("Shape", _IMAGES, end=1), _ints(after.shape) // _BATCH)
+            return op("Expand", y, op("Max", batches, _shape(after.shape)))
         case "rev":
             back = _ints([-1] * len(p["dimensions"]))
             return op("Slice", *x, back, back * 2**62, _ints(p["dimensions"]), back)
@@ -96,13 +106,7 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
         case "pad" if not any(inner for *_, inner in p["padding_config"]):
             return op("Pad", x[0], _ints(p["padding_config"]).T[:2].ravel(), x[1])
         case "dot_general":
-            (summed, kept), rank = p["dimension_numbers"], equation.invars[1].aval.ndim
-            left, right = string.ascii_lowercase[: before.ndim], [*string.ascii_lowercase[-rank:]]
-            for a, b in (*zip(*summed, strict=True), *zip(*kept, strict=True)):
-                right[b] = left[a]
-            out = [left[a] for a in kept[0]]
-            out += [c for c in [*left, *right] if (c in left) != (c in right)]
-            return op("Einsum", *x, equation=f"{left},{''.join(right)}->{''.join(out)}")
+            return _product(equation, x)
         case "conv_general_dilated" if (
             p["dimension_numbers"][0] == (0, 3, 1, 2) and max(p["lhs_dilation"]) == 1
         ):
@@ -116,8 +120,8 @@ def _translate(op: Callable[..., str], equation: Any, x: list[Any]) -> Value | l
     raise InputError(f"The encoder uses {equation.primitive.name}, which cannot be exported yet.")
 
 
-def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Value]:
-    """Adds the nodes for a closed jaxpr, and returns its outputs."""
+def _trace(closed: Any, inputs: list[Value]) -> list[Value]:
+    """Returns the outputs of a closed jaxpr."""
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs], strict=True))
 
@@ -130,9 +134,9 @@ def _trace(op: Callable[..., str], closed: Any, inputs: list[Value]) -> list[Val
         x, inner = read(equation.invars), equation.params.get("call_jaxpr")
         batched = any(n % _BATCH == 0 for v in equation.outvars for n in v.aval.shape)
         if inner or equation.primitive.name == "jit":
-            y: Any = _trace(op, inner or equation.params["jaxpr"], x)
-        elif batched or any(isinstance(value, str) for value in x):
-            y = _translate(op, equation, x)
+            y: Any = _trace(inner or equation.params["jaxpr"], x)
+        elif batched or any(isinstance(value, Node) for value in x):
+            y = _translate(equation, x)
         else:  # It depends on weights alone, so it becomes a constant.
             y = equation.primitive.bind(*x, **equation.params)
         values.update(zip(equation.outvars, y if isinstance(y, list) else [y], strict=True))
@@ -143,7 +147,7 @@ def to_model(run: Run, description: str) -> onnx.ModelProto:
     """Returns a model from `images`, RGB from 0 to 1, to `embedding` and `pooled`."""
     size, names = run.settings.data.image_size, ("embedding", "pooled")
     apply = encoder.build(
-        dataclasses.replace(run.architecture, kernels=("xla", "xla")), training=False
+        dataclasses.replace(run.architecture, kernels=("export", "export")), training=False
     ).apply
 
     def forward(weights: Any, images: jax.Array) -> list[jax.Array]:
@@ -156,11 +160,9 @@ def to_model(run: Run, description: str) -> onnx.ModelProto:
     images, weights = jax.ShapeDtypeStruct((_BATCH, 3, size, size), "f4"), (run.params, run.stats)
     traced = jax.make_jaxpr(forward)(weights, images)
     outputs = list(map(value_info, names, traced.out_avals))
-    graph = helper.make_graph([], "encoder", [value_info("images", images)], outputs)
-    op = functools.partial(_add_node, graph)
-    values = _trace(op, traced, [*jax.tree.leaves(weights), "images"])
-    for name, value in zip(names, values, strict=True):
-        op("Identity", value, output=name)
+    graph = helper.make_graph([], "encoder", [value_info(_IMAGES.kind, images)], outputs)
+    values = _trace(traced, [*jax.tree.leaves(weights), _IMAGES])
+    onnx_graph.write(graph, dict(zip(names, values, strict=True)))
     return helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", _OPSET)],

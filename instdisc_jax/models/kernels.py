@@ -49,6 +49,12 @@ def _attention_by_products(matmul: Product, query: Heads, key: Heads, value: Hea
     return (matmul(weights, value.swapaxes(1, 2)) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
 
 
+def _attention_by_softmax(query: Heads, key: Heads, value: Heads) -> Heads:
+    """Has the textbook's form, which other runtimes recognise."""
+    scores = (query.swapaxes(1, 2) * query.shape[-1] ** -0.5) @ key.transpose(0, 2, 3, 1)
+    return (jax.nn.softmax(scores) @ value.swapaxes(1, 2)).swapaxes(1, 2)
+
+
 def _for_cpu(matmul: Product) -> Kernels:
     convolve, attention = (
         functools.partial(x, matmul) for x in (convolution.convolve, _attention_by_products)
@@ -59,6 +65,7 @@ def _for_cpu(matmul: Product) -> Kernels:
 _XLA = jnp.matmul, convolution.by_xla, _xla_max_pool, jax.nn.dot_product_attention
 KERNELS = {
     "xla": Kernels(jnp.float32, *_XLA),
+    "export": Kernels(jnp.float32, *_XLA)._replace(attention=_attention_by_softmax),
     "xla_bfloat16": Kernels(jnp.bfloat16, *_XLA),
     "cpu": _for_cpu(jnp.matmul),
     "cpu_bfloat16": _for_cpu(bfloat16_product),

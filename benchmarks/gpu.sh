@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
-# Every figure that needs a GPU, on one card. Run it in a clone, after pip install ".[cuda,full,test]".
+# Every figure that needs a GPU, on one card. Run it in a clone. An older PyTorch would bring
+# CUDA 12's libraries, which overwrite those of JAX's CUDA 13.
 #
+#   pip install ".[cuda,full,test]" "torch>=2.11"
 #   benchmarks/gpu.sh [--rehearse] [--only=PIECE,...] [--batch=N] CIFAR10_FOLDER PHOTO_FOLDER [--config.KEY=VALUE ...]
 #
 # CIFAR10_FOLDER has train/CLASS/ and test/CLASS/; PHOTO_FOLDER has thousands of JPEG photos.
+# The first three pieces are the demo, the ResNet-50 step beside the tuned peer, and cifar10_fast.
 # Each piece appends its figures to runs/gpu/results.txt, and is passed over from then on.
 # With --only, a piece is stopped within 9 minutes, with exit status 75; the same command goes on.
 # --batch is that of the ResNet-50 pieces, 256 by default; lower it if the card runs out of memory.
 # --rehearse runs the pieces at toy sizes on a few of the files, on any machine, into runs/rehearsal.
 set -euo pipefail
 
-all=(smoke resnet50 cifar10_fast cifar10 cifar10_best resnet18 compact photos rows classifiers presets)
+all=(smoke resnet50 cifar10_fast photos original resnet18 compact rows presets cifar10 classifiers cifar10_best)
 pieces=("${all[@]}") limit=0 large=256 rehearse=false out=runs/gpu python=${PYTHON:-python}
 while [[ ${1:-} == --* ]]; do
   case $1 in
@@ -68,9 +71,14 @@ measure() {
     smoke)
       run -c "import jax; print('JAX', jax.__version__, 'on', jax.devices()[0].device_kind)
 assert jax.default_backend() != 'cpu' or '$rehearse' == 'true', 'JAX finds no accelerator'"
+      # Else the peers would run on the CPU, in silence and for hours.
+      run -c "import torch; print('PyTorch', torch.__version__)
+assert torch.cuda.is_available() or '$rehearse' == 'true', 'PyTorch finds no card'"
       run "$main" train demo --workdir=$out/demo "${keys[@]}"
       ;;
-    resnet50) step imagenet --batch="$large" --original ;;
+    resnet50) step imagenet --batch="$large" ;;
+    # Apart, as each entrant takes time to compile, and holds its memory on the card meanwhile.
+    original) step imagenet --batch="$large" --no-peers --original ;;
     resnet18) step cifar --original ;;
     compact) step compact ;;
     photos) step imagenet --batch="$large" --no-peers --photos="$photos" ;;
@@ -98,7 +106,7 @@ for piece in "${pieces[@]}"; do
   began=$SECONDS
   trap '(($? == 75 || $? == 143)) && echo "$piece is unfinished; run this again." >&2 && exit 75' EXIT
   measure "$piece" >$out/piece.txt
-  echo "done" >>$out/piece.txt
+  printf 'took %d s\ndone\n' $((SECONDS - began)) >>$out/piece.txt
   sed "s/^/$piece: /" $out/piece.txt | tee -a $out/results.txt
 done
 trap - EXIT

@@ -43,6 +43,13 @@ def test_a_piece_is_stopped_in_time_goes_on_and_is_recorded_once(script, tmp_pat
     assert (tmp_path / "calls").read_text().count(" train ") == 2
 
 
+def test_the_demo_the_step_and_the_fast_preset_come_first(script, tmp_path):
+    script()
+    calls = [x for x in (tmp_path / "calls").read_text().splitlines() if " train " in x or x[:2] == "-m"]
+    assert "train demo" in calls[0] and "--config=cifar10_fast" in calls[2]
+    assert calls[1] == "-m benchmarks.step imagenet --batch=256"
+
+
 def test_a_piece_that_fails_is_not_recorded(script, tmp_path):
     (tmp_path / "broken").touch()
     script(status=1)
@@ -52,6 +59,6 @@ def test_a_piece_that_fails_is_not_recorded(script, tmp_path):
 
 def test_a_rehearsal_takes_every_piece_on_a_few_files(script, tmp_path):
     script("--rehearse")
-    assert (tmp_path / "runs/rehearsal/results.txt").read_text().count(": done") == 11
+    assert (tmp_path / "runs/rehearsal/results.txt").read_text().count(": done") == 12
     assert len(list((tmp_path / "runs/rehearsal/data/cifar").rglob("*.png"))) == 12
     assert not (tmp_path / "runs/gpu").exists()

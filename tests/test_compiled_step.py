@@ -79,6 +79,11 @@ def test_an_accelerator_never_holds_all_the_rows_that_a_batch_draws(accelerator)
     assert compiled.memory_analysis().temp_size_in_bytes < 0.6 * 1024 * 256 * 128 * 4
 
 
+@pytest.fixture
+def tpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+
+
 def lowered_for_a_tpu(config, rows, operation):
     step = jax.jit(recipe.build_step(config, rows).function)
     exported = jax.export.export(step, platforms=["tpu"])(*arguments(config, rows))
@@ -87,7 +92,7 @@ def lowered_for_a_tpu(config, rows, operation):
 
 
 @pytest.mark.parametrize("name", ["imagenet", "cifar10_best"])
-def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
+def test_the_step_lowers_for_a_tpu_in_bfloat16(name, tpu):
     config = resolved(instdisc_jax.preset(name), 1_281_167, 32, FOUR_CARDS)
     convolutions = lowered_for_a_tpu(config, 1_281_167, ".convolution")
     assert convolutions and all("bf16" in line and "f32" not in line for line in convolutions)
@@ -103,7 +108,7 @@ def test_the_step_lowers_for_a_tpu_in_bfloat16(name, accelerator):
     ],
     ids=str,
 )
-def test_every_score_asks_for_full_float32(changes, accelerator):
+def test_every_score_asks_for_full_float32(changes, tpu):
     products = lowered_for_a_tpu(cheap(changes), 1000, ".dot_general")
     scores = [line for line in products if "bf16" not in line]
     assert scores and all("[HIGHEST, HIGHEST]" in line for line in scores)

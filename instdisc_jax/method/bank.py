@@ -88,8 +88,13 @@ class Bank:
         queries = axis.gather(queries, self.axis_name, -2)
         first, drawn = self._draw(key, queries.shape[-2], count)
         local, here = self._locate(drawn)
-        # Gathering again for the gradient is quicker than keeping [B, m, D].
-        score = jax.checkpoint(lambda rows: dot("...bd,bd->...b", queries, self._take(rows)))
+
+        @jax.checkpoint  # Gathering again for the gradient is quicker than keeping [B, m, D].
+        def score(rows: Int[Array, " B"]) -> Float[Array, "*V B"]:
+            if hardware.current().gpu_forms:  # A sum is fused with the gather; a product is not.
+                return (queries * self._take(rows)).sum(-1)
+            return dot("...bd,bd->...b", queries, self._take(rows))
+
         strata_at_once = hardware.current().gathered_numbers // (len(drawn) * self.dim)
         found = lax.map(score, local.T, batch_size=strata_at_once or None)
         found = jnp.where(here, jnp.moveaxis(found, 0, -1), 0)

@@ -20,6 +20,8 @@ class Hardware(NamedTuple):
     vit_streams: int  # Parts of a batch embedded side by side, to fill a CPU's cores.
     fused_muon_iterations: int  # Fusing needs full float32 products, which only a CPU gives free.
     loader_processes: bool  # Whether decoding may be worth processes beside the trainer.
+    # Whether to use the forms that save a GPU kernels and trips to memory; see docs/gpu.md.
+    gpu_forms: bool = False
 
 
 # The default scheduler runs independent work side by side, and so holds twice the memory.
@@ -56,7 +58,9 @@ ACCELERATOR = Hardware(
     vit_streams=1,
     fused_muon_iterations=1,
     loader_processes=True,
+    gpu_forms=True,
 )
+TPU = ACCELERATOR._replace(gpu_forms=False)  # Its compiler fuses in other ways.
 
 
 @functools.cache
@@ -69,6 +73,6 @@ def has_bfloat16(description: Path = Path("/proc/cpuinfo")) -> bool:
 def current() -> Hardware:
     """Returns this machine's row. INSTDISC_CPU_BFLOAT16=0 or 1 overrides what the CPU has."""
     if jax.default_backend() != "cpu":
-        return ACCELERATOR
+        return TPU if jax.default_backend() == "tpu" else ACCELERATOR
     wanted = os.environ.get("INSTDISC_CPU_BFLOAT16")
     return BFLOAT16_CPU if (wanted == "1" if wanted else has_bfloat16()) else CPU

@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Scalar, UInt8
 
-from instdisc_jax.method import axis
+from instdisc_jax.method import axis, hardware
 from instdisc_jax.method.bank import Bank
+from instdisc_jax.method.bundles import bundle
 from instdisc_jax.method.losses import Loss, batch_mean
 
 Weights = dict[str, Any]  # Nested dicts of arrays.
@@ -58,6 +59,16 @@ def images_of(batch: Batch) -> UInt8[Array, "b ..."]:
     return batch["table"][batch["index"]] if "table" in batch else batch["images"]
 
 
+def _mean_and_norm(tree: PyTree, axis_name: axis.Name) -> tuple[PyTree, Scalar]:
+    """Returns the mean over devices, and its length. Both take fewer kernels in bundles."""
+    if axis.size(axis_name) == 1 or not hardware.current().gpu_forms:
+        tree = axis.mean(tree, axis_name)
+        return tree, optax.tree.norm(tree)
+    bundles, unbundle = bundle(tree)
+    bundles = axis.mean(bundles, axis_name)
+    return unbundle(bundles), optax.tree.norm(bundles)
+
+
 def descend(
     state: State,
     loss_of: Callable[[Weights], tuple[Scalar, tuple[State, Any]]],
@@ -70,9 +81,10 @@ def descend(
     Beside the loss, `loss_of` gives new parts of the state, and anything to hand back.
     """
     (loss, (new, rest)), grads = jax.value_and_grad(loss_of, has_aux=True)(state["params"])
-    loss, grads, new = axis.mean((loss, grads, new), axis_name)
+    grads, norm = _mean_and_norm(grads, axis_name)
+    (loss, new), _ = _mean_and_norm((loss, new), axis_name)
     updates, new["optimizer"] = optimizer.update(grads, state["optimizer"], state["params"])
-    rate, norm = jnp.float32(schedule(state["step"])), optax.tree.norm(grads)
+    rate = jnp.float32(schedule(state["step"]))
     new["params"] = jax.tree.map(lambda p, u: p + rate * u, state["params"], updates)
     finite = jnp.isfinite(loss) & jnp.isfinite(norm)
     new = jax.tree.map(lambda x, y: jnp.where(finite, x, y), new, {k: state[k] for k in new})

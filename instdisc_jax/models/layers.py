@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from instdisc_jax.method import axis
+from instdisc_jax.method import axis, moments
 from instdisc_jax.models.kernels import KERNELS
 
 BN_MOMENTUM = 0.9
@@ -33,16 +33,14 @@ class BatchNorm(nnx.Module):
         mean, var = self.mean[...], self.var[...]
         if not self.use_running_average:
             # Both moments come from one pass over the activations.
-            axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
-            mean, square = wide.mean(axes), jnp.square(wide).mean(axes)
-            mean, square = axis.mean((mean, square), self.axis_name)
-            count *= axis.size(self.axis_name)
+            mean, square = axis.mean(moments.moments(wide), self.axis_name)
+            count = x.size // x.shape[-1] * axis.size(self.axis_name)
             var = jnp.maximum(square - mean**2, 0)
             for running, new in (self.mean, mean), (self.var, var * count / max(count - 1, 1)):
                 running.set_value(BN_MOMENTUM * running[...] + (1 - BN_MOMENTUM) * new)
         gain = self.scale[...] * jax.lax.rsqrt(var + BN_EPSILON)
         # In this form the gradient needs no centred copy of x.
-        return (wide * gain + (self.bias[...] - mean * gain)).astype(x.dtype)
+        return moments.affine(wide, gain, self.bias[...] - mean * gain).astype(x.dtype)
 
 
 class Conv(nnx.Module):

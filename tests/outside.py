@@ -35,6 +35,11 @@ class Assorted(nnx.Module):
 
     def __call__(self, x):
         tokens = nnx.silu(nnx.leaky_relu(self.conv(x))).reshape(len(x), -1, 6)
+        # Products with summed, stacked and free axes in any order; a softmax along another axis.
+        pairs = nnx.softmax(jnp.einsum("btc,btd->bdc", tokens, tokens[:, ::-1]) / 100, axis=1)
+        tokens += jnp.einsum("bdc,cde->be", pairs, jnp.arange(216.0).reshape(6, 6, 6) / 999)[
+            :, None
+        ]
         return jnp.concatenate([jnp.broadcast_to(self.token[...], (len(x), 1, 6)), tokens], 1)
 
 

@@ -16,6 +16,7 @@ from support import assert_same, flags, reported, scene, settings, small
 
 import instdisc_jax
 from instdisc_jax.convert import tensor_files
+from instdisc_jax.convert.onnx import to_model
 from instdisc_jax.data import paths
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.models import encoder
@@ -64,6 +65,19 @@ def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
         np.testing.assert_allclose(
             session.run(["embedding"], inputs)[0], expected[:count], atol=1e-5
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("resnet18", {"Conv": 20, "Relu": 17, "Transpose": 1}),
+        ("vit_tiny", {"LayerNormalization": 25, "Softmax": 12, "Div": 12, "Exp": 0, "Expand": 0}),
+    ],
+)
+def test_onnx_has_the_operators_that_runtimes_are_quick_at(tmp_path, name, expected):
+    run = make_run(tmp_path, {"model.name": name, "model.stem": "small", "model.head": "linear"})
+    found = collections.Counter(node.op_type for node in to_model(run, "").graph.node)
+    assert {kind: found[kind] for kind in expected} == expected and not found["Einsum"]
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full test-newer test-oldest lint lint-page docs
+.PHONY: demo test test-full test-newer test-gpu test-oldest h100 lint lint-page docs
 
 demo: .venv/has-base
 	$(BIN)/instdisc train demo $(ARGS)
@@ -20,6 +20,13 @@ test-newer: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python .venv/newer --editable '.[test]'
 	.venv/newer/bin/pytest $(addprefix tests/test_,golden.py objective.py library.py) \
 	  tests/test_training.py::test_the_demo_learns -k "not one_device_too" $(ARGS)
+
+# These two use XLA's GPU compiler, on Linux. They need no card.
+test-gpu: .venv/has-gpu
+	.venv/gpu/bin/python -m pytest tests/with_gpu_compiler.py $(ARGS)
+
+h100: .venv/has-gpu
+	.venv/gpu/bin/python -m benchmarks.h100 $(ARGS)
 
 # With the lowest version of each package that setup.cfg allows.
 test-oldest: | $(BIN)/uv
@@ -53,6 +60,11 @@ $(BIN)/uv:
 
 .venv/has-test .venv/has-lint: .venv/has-%: .venv/has-base
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]'
+	@touch $@
+
+.venv/has-gpu: setup.cfg pyproject.toml | $(BIN)/uv
+	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --allow-existing --python 3.12 .venv/gpu
+	$(BIN)/uv pip install --quiet --python .venv/gpu --editable '.[test,gpu-compiler]'
 	@touch $@
 
 # With pip, which follows the machine's own settings for where PyTorch's builds come from.

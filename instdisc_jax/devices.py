@@ -55,6 +55,7 @@ class Pmapped:
         self, function: Callable[..., Any], donate: tuple[int, ...] = (), concurrent: bool = False
     ):
         self._concurrent = concurrent  # Run independent work side by side, at a cost in memory.
+        self.on_a_device, self.donate = function, donate  # To compile for devices that are absent.
         self.function = jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
         self._compiled: dict[Any, jax.stages.Compiled] = {}
 

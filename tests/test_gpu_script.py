@@ -45,7 +45,9 @@ def test_a_piece_is_stopped_in_time_goes_on_and_is_recorded_once(script, tmp_pat
 
 def test_the_demo_the_step_and_the_fast_preset_come_first(script, tmp_path):
     script()
-    calls = [x for x in (tmp_path / "calls").read_text().splitlines() if " train " in x or x[:2] == "-m"]
+    calls = [
+        x for x in (tmp_path / "calls").read_text().splitlines() if " train " in x or x[:2] == "-m"
+    ]
     assert "train demo" in calls[0] and "--config=cifar10_fast" in calls[2]
     assert calls[1] == "-m benchmarks.step imagenet --batch=256"
 

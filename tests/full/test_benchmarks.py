@@ -28,6 +28,7 @@ BENCHMARKS = {
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
     "exploring": ("jobs {trained} --only search cluster", "cluster"),
+    "exporting": ("--models resnet18 --exporters torchscript", "times the time of the fastest"),
     "folder": (f"{{pictures}} {shlex.join(flags())}", "share the class"),
     "grouping": ("features.npz", "in 3 classes"),
     "host": ("", "Refusing a .png"),
@@ -72,7 +73,8 @@ def run_benchmark(monkeypatch, capsys, tmp_path):
 
 def test_every_benchmark_is_listed():
     files = (ROOT / "benchmarks").glob("*.py")
-    assert {x.stem for x in files if "parser(__doc__)" in x.read_text()} == BENCHMARKS.keys()
+    listed = {*BENCHMARKS, "h100"}  # `make test-gpu` runs the last.
+    assert {x.stem for x in files if "parser(__doc__)" in x.read_text()} == listed
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)

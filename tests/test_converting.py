@@ -71,7 +71,8 @@ def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
     ("name", "expected"),
     [
         ("resnet18", {"Conv": 20, "Relu": 17, "Transpose": 1}),
-        ("vit_tiny", {"LayerNormalization": 25, "Softmax": 12, "Div": 12, "Exp": 0, "Expand": 0}),
+        # One division normalises the pixels, and each GELU has one.
+        ("vit_tiny", {"LayerNormalization": 25, "Softmax": 12, "Div": 13, "Exp": 0, "Expand": 0}),
     ],
 )
 def test_onnx_has_the_operators_that_runtimes_are_quick_at(tmp_path, name, expected):

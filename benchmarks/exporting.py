@@ -7,6 +7,7 @@ import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -25,7 +26,7 @@ def export_theirs(name: str, batch_size: int, exporter: str, file: Path) -> None
     import timm
     import torch
 
-    more = {} if name.startswith("resnet") else {"img_size": SIDE}
+    more: dict[str, Any] = {} if name.startswith("resnet") else {"img_size": SIDE}
     net = timm.create_model(MODELS[name][1], num_classes=0, **more).eval()
     images, dynamo = torch.zeros(batch_size, 3, SIDE, SIDE), exporter == "dynamo"
     torch.onnx.export(net, (images,), file, input_names=["images"], dynamo=dynamo, verbose=False)

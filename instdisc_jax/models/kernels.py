@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Float
 
+from instdisc_jax.method import activations
 from instdisc_jax.models import convolution
 from instdisc_jax.models.convolution import Maps
 from instdisc_jax.models.products import Product, bfloat16_product
@@ -25,10 +25,6 @@ class Kernels(NamedTuple):
     convolve: Callable[[Maps, convolution.Kernel, int, int], Maps]  # With a stride and a padding.
     max_pool: Callable[[Maps, int, int], Maps]  # With a size and a padding, at stride 2.
     attention: Callable[[Heads, Heads, Heads], Heads]
-
-
-def _xla_max_pool(x: Maps, size: int, padding: int) -> Maps:
-    return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
 
 
 def _sliced_max_pool(x: Maps, size: int, padding: int) -> Maps:
@@ -62,7 +58,7 @@ def _for_cpu(matmul: Product) -> Kernels:
     return Kernels(jnp.float32, matmul, convolve, _sliced_max_pool, attention)
 
 
-_XLA = jnp.matmul, convolution.by_xla, _xla_max_pool, jax.nn.dot_product_attention
+_XLA = jnp.matmul, convolution.by_xla, activations.max_pool, jax.nn.dot_product_attention
 KERNELS = {
     "xla": Kernels(jnp.float32, *_XLA),
     "export": Kernels(jnp.float32, *_XLA)._replace(attention=_attention_by_softmax),

@@ -3,6 +3,7 @@
 from flax import nnx
 from jaxtyping import Array
 
+from instdisc_jax.method.activations import relu_of_sum
 from instdisc_jax.models.layers import Layers, Maps, max_pool
 
 # Blocks in each stage, and whether they are bottlenecks.
@@ -35,7 +36,7 @@ class Block(nnx.Module):
         shortcut = self.downsample_bn(self.downsample_conv(x)) if self.projects else x
         for number in range(1, self.depth + 1):
             x = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(x))
-            x = nnx.relu(x + shortcut if number == self.depth else x)
+            x = relu_of_sum(x, shortcut) if number == self.depth else nnx.relu(x)
         return x
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Float
 
+from instdisc_jax.method import activations
 from instdisc_jax.models import convolution
 from instdisc_jax.models.convolution import Maps
 from instdisc_jax.models.products import Product, bfloat16_product
@@ -25,10 +25,6 @@ class Kernels(NamedTuple):
     convolve: Callable[[Maps, convolution.Kernel, int, int], Maps]  # With a stride and a padding.
     max_pool: Callable[[Maps, int, int], Maps]  # With a size and a padding, at stride 2.
     attention: Callable[[Heads, Heads, Heads], Heads]
-
-
-def _xla_max_pool(x: Maps, size: int, padding: int) -> Maps:
-    return nnx.max_pool(x, (size, size), (2, 2), ((padding, padding),) * 2)
 
 
 def _sliced_max_pool(x: Maps, size: int, padding: int) -> Maps:
@@ -49,6 +45,12 @@ def _attention_by_products(matmul: Product, query: Heads, key: Heads, value: Hea
     return (matmul(weights, value.swapaxes(1, 2)) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
 
 
+def _attention_by_softmax(query: Heads, key: Heads, value: Heads) -> Heads:
+    """Has the textbook's form, which other runtimes recognise."""
+    scores = (query.swapaxes(1, 2) * query.shape[-1] ** -0.5) @ key.transpose(0, 2, 3, 1)
+    return (jax.nn.softmax(scores) @ value.swapaxes(1, 2)).swapaxes(1, 2)
+
+
 def _for_cpu(matmul: Product) -> Kernels:
     convolve, attention = (
         functools.partial(x, matmul) for x in (convolution.convolve, _attention_by_products)
@@ -56,9 +58,10 @@ def _for_cpu(matmul: Product) -> Kernels:
     return Kernels(jnp.float32, matmul, convolve, _sliced_max_pool, attention)
 
 
-_XLA = jnp.matmul, convolution.by_xla, _xla_max_pool, jax.nn.dot_product_attention
+_XLA = jnp.matmul, convolution.by_xla, activations.max_pool, jax.nn.dot_product_attention
 KERNELS = {
     "xla": Kernels(jnp.float32, *_XLA),
+    "export": Kernels(jnp.float32, *_XLA)._replace(attention=_attention_by_softmax),
     "xla_bfloat16": Kernels(jnp.bfloat16, *_XLA),
     "cpu": _for_cpu(jnp.matmul),
     "cpu_bfloat16": _for_cpu(bfloat16_product),

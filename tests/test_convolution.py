@@ -1,4 +1,6 @@
-"""The CPU's convolution against XLA's."""
+"""The CPU's convolutions against XLA's."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ import pytest
 from jax import lax
 
 from instdisc_jax.models import convolution
+from instdisc_jax.models.onednn import convolutions, library
 
 # Batch, height, width, inputs, outputs, kernel, stride, padding; and the bytes of a chunk.
 CHOSEN = [
@@ -48,11 +51,11 @@ def test_values_and_both_gradients_equal_xlas(case, monkeypatch):
         y, backward = jax.vjp(function, x, kernel)
         return y, *backward(dy)
 
-    def ours(x, kernel):
-        return convolution.convolve(jnp.matmul, x, kernel, stride, padding)
-
     dy = rng.standard_normal(jax.eval_shape(xla, x, kernel).shape, np.float32)
-    actual, expected = (jax.jit(passes, static_argnums=0)(f, x, kernel, dy) for f in (ours, xla))
-    for a, b in zip(actual, expected, strict=True):
-        assert a.shape == b.shape
-        np.testing.assert_allclose(a, b, 0, 1e-5 * np.abs(b).max())
+    expected = jax.jit(functools.partial(passes, xla))(x, kernel, dy)
+    for convolve in [convolution.convolve] + [convolutions.convolve] * library.loads():
+        ours = functools.partial(convolve, stride=stride, padding=padding)
+        actual = jax.jit(functools.partial(passes, ours))(x, kernel, dy)
+        for a, b in zip(actual, expected, strict=True):
+            assert a.shape == b.shape
+            np.testing.assert_allclose(a, b, 0, 1e-5 * np.abs(b).max())

@@ -17,7 +17,6 @@ class Hardware(NamedTuple):
     gathered_numbers: int  # Of the bank's drawn rows, held at a time. A CPU's must fit its cache.
     searched_rows: int  # Scored at a time in a search for neighbours.
     embedded_pixels: int  # The most in a batch. Beyond it, a CPU only spends memory.
-    vit_streams: int  # Parts of a batch embedded side by side, to fill a CPU's cores.
     fused_muon_iterations: int  # Fusing needs full float32 products, which only a CPU gives free.
     loader_processes: bool  # Whether decoding may be worth processes beside the trainer.
     # Whether to use the forms that save a GPU kernels and trips to memory; see docs/gpu.md.
@@ -32,21 +31,16 @@ if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and
 
 CPU = Hardware(
     is_cpu=True,
-    full_kernels=("cpu", "cpu"),
-    half_kernels=("cpu", "cpu"),
+    full_kernels=("onednn", "onednn"),
+    half_kernels=("onednn", "onednn"),
     compiler_options=_CPU_OPTIONS,
     gathered_numbers=0,
     searched_rows=2048,
     embedded_pixels=16 * 224**2,
-    vit_streams=4,
     fused_muon_iterations=5,
     loader_processes=False,
 )
-BFLOAT16_CPU = CPU._replace(
-    half_kernels=("cpu_bfloat16", "cpu_bfloat16"),
-    # Only YNNPACK, XLA's default, multiplies in bfloat16.
-    compiler_options={key: x for key, x in _CPU_OPTIONS.items() if "ynn" not in key},
-)
+BFLOAT16_CPU = CPU._replace(half_kernels=("onednn_bfloat16", "onednn_bfloat16"))
 ACCELERATOR = Hardware(
     is_cpu=False,
     full_kernels=("xla", "xla"),
@@ -55,7 +49,6 @@ ACCELERATOR = Hardware(
     gathered_numbers=2**23,
     searched_rows=65_536,
     embedded_pixels=2**40,
-    vit_streams=1,
     fused_muon_iterations=1,
     loader_processes=True,
     gpu_forms=True,

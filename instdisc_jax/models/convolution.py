@@ -16,45 +16,46 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from instdisc_jax.models.products import Product
-
 Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
+Convolve = Callable[[Maps, Kernel, int, int], Maps]  # With a stride and a padding.
 
 _CHUNK_BYTES = 2**20  # Of patches at a time, so that they stay in the cache.
 _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
-_NARROW = 64  # Channels. Such early layers stay in float32: they cause most of bfloat16's error.
 # Where Winograd evaluates its polynomials, by the side of a tile. Reciprocal pairs near 1 keep the
 # rounding error a few times smaller than the usual 0, ±1, ±2.
 _POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 1 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 
 
-def convolve(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    """Returns `lax.conv` with the same stride and zero padding on both axes."""
+def convolve(
+    x: Maps, kernel: Kernel, stride: int, padding: int, otherwise: Convolve | None = None
+) -> Maps:
+    """Returns `lax.conv` with the same stride and zero padding on both axes.
+
+    Where no multiplications can be saved, it is left to `otherwise`, if that is given.
+    """
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
-    if min(kernel.shape[2:]) <= _NARROW:
-        matmul = jnp.matmul
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[1:3] == (2, 2):
-        return _as_dense_layer(matmul, x, kernel)
+        return _as_dense_layer(x, kernel)
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
-        return _winograd(matmul, x, kernel)
-    return _by_patches(matmul, x, kernel, stride, padding)
+        return _winograd(x, kernel)
+    return (otherwise or _by_patches)(x, kernel, stride, padding)
 
 
 def by_xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    layouts = "NHWC", "HWIO", "NHWC"
+    layouts, kernel = ("NHWC", "HWIO", "NHWC"), kernel.astype(x.dtype)
     return lax.conv_general_dilated(
         x, kernel, (stride, stride), [(padding, padding)] * 2, dimension_numbers=layouts
     )
 
 
-def _as_dense_layer(matmul: Product, x: Float[Array, "b 2 2 C"], kernel: Kernel) -> Maps:
+def _as_dense_layer(x: Float[Array, "b 2 2 C"], kernel: Kernel) -> Maps:
     """Joins every pixel to every pixel: as few multiplications as Winograd's, and no transforms."""
     taps = [kernel[1 - row : 3 - row, 1 - column : 3 - column] for row, column in np.ndindex(2, 2)]
     matrix = jnp.stack(taps, 3).reshape(4 * x.shape[3], -1)
-    return matmul(x.reshape(len(x), -1), matrix).reshape(len(x), 2, 2, -1)
+    return (x.reshape(len(x), -1) @ matrix).reshape(len(x), 2, 2, -1)
 
 
 def _in_chunks(
@@ -82,10 +83,7 @@ def _in_chunks(
 
 
 def _outer_sum(a: Float[Array, "*P n A"], b: Float[Array, "*P n B"]) -> Float[Array, "*P A B"]:
-    """Returns aᵀ b. XLA transposes the first factor, so that is made the narrower.
-
-    It is always in float32: transposing to bfloat16 costs more than the product saves.
-    """
+    """Returns aᵀ b. XLA transposes the first factor, so that is made the narrower."""
     return (b.mT @ a).mT if a.shape[-1] > b.shape[-1] else a.mT @ b
 
 
@@ -120,25 +118,25 @@ def _add_patches(x: Maps, like: Maps, size: int, stride: int, padding: int) -> M
     return x
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3, 4))
-def _by_patches(matmul: Product, x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _by_patches(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     size, outputs = len(kernel), kernel.shape[3]
-    if matmul is jnp.matmul and 1 < size <= min(x.shape[1:3]):  # Here XLA's own is as quick.
+    if 1 < size <= min(x.shape[1:3]):  # Here XLA's own is as quick.
         return by_xla(x, kernel, stride, padding)
     sides = ((side + 2 * padding - size) // stride + 1 for side in x.shape[1:3])
-    y = matmul(_patches(x, size, stride, padding), kernel.reshape(-1, outputs))
+    y = _patches(x, size, stride, padding) @ kernel.reshape(-1, outputs)
     return y.reshape(len(x), *sides, outputs)
 
 
 def _by_patches_backward(
-    matmul: Product, stride: int, padding: int, saved: tuple[Maps, Kernel], dy: Maps
+    stride: int, padding: int, saved: tuple[Maps, Kernel], dy: Maps
 ) -> tuple[Maps, Kernel]:
     x, kernel = saved
     matrix = kernel.reshape(-1, kernel.shape[3])
 
     def backward(x: Maps, dy: Maps) -> tuple[Maps, Float[Array, "k*k*C K"]]:
         rows, window = dy.reshape(-1, dy.shape[3]), (len(kernel), stride, padding)
-        dx = _add_patches(matmul(rows, matrix.T).reshape(*dy.shape[:3], -1), x, *window)
+        dx = _add_patches((rows @ matrix.T).reshape(*dy.shape[:3], -1), x, *window)
         return dx, _outer_sum(_patches(x, *window), rows)
 
     # The patches of a 1 × 1 kernel are the input itself, and need no chunks.
@@ -147,9 +145,7 @@ def _by_patches_backward(
     return dx, dw.reshape(kernel.shape)
 
 
-_by_patches.defvjp(
-    lambda f, x, w, *rest: (_by_patches(f, x, w, *rest), (x, w)), _by_patches_backward
-)
+_by_patches.defvjp(lambda x, w, *rest: (_by_patches(x, w, *rest), (x, w)), _by_patches_backward)
 
 
 # By Winograd (Lavin and Gray, 2016). An m × m tile of the output is Aᵀ [(G w Gᵀ) ⊙ (Bᵀ d B)] A,
@@ -207,21 +203,19 @@ def _tile_floats(x: Maps, kernel: Kernel, m: int) -> int:
     return x.shape[1] * x.shape[2] * max(kernel.shape[2:]) * (m + 2) ** 2 // m**2 // 4
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _winograd(matmul: Product, x: Maps, kernel: Kernel) -> Maps:
+@jax.custom_vjp
+def _winograd(x: Maps, kernel: Kernel) -> Maps:
     m = _tile_side(x)
     _, g, b = _transforms(m)
     weights = _both_sides(g, kernel)
 
     def forward(x: Maps) -> tuple[Maps, None]:
-        return _collect(matmul(_spread(b, x, m), weights), x, m), None
+        return _collect(_spread(b, x, m) @ weights, x, m), None
 
     return _in_chunks(forward, _tile_floats(x, kernel, m), weights, x)[0]
 
 
-def _winograd_backward(
-    matmul: Product, saved: tuple[Maps, Kernel], dy: Maps
-) -> tuple[Maps, Kernel]:
+def _winograd_backward(saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kernel]:
     """Convolves dy with the turned kernel for dx. As ⟨x, dx⟩ = ⟨y, dy⟩, the kernel's gradient is
     that of ⟨x, dx⟩ too; so the one transform of dy serves both.
     """
@@ -233,7 +227,7 @@ def _winograd_backward(
 
     def backward(dy: Maps, x: Maps) -> tuple[Maps, Float[Array, "n*n C K"]]:
         spread = _spread(b, dy, m)
-        dx = _collect(matmul(spread, weights.mT), x, m)
+        dx = _collect(spread @ weights.mT, x, m)
         return dx, _outer_sum(_spread(a, x, m), spread)
 
     dx, dw = _in_chunks(backward, _tile_floats(x, kernel, m), weights, dy, x)
@@ -242,4 +236,4 @@ def _winograd_backward(
     )
 
 
-_winograd.defvjp(lambda f, x, kernel: (_winograd(f, x, kernel), (x, kernel)), _winograd_backward)
+_winograd.defvjp(lambda x, kernel: (_winograd(x, kernel), (x, kernel)), _winograd_backward)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.arithmetic import dot, normalize
 from instdisc_jax.method.step import Weights
+from instdisc_jax.models.kernels import usable
 from instdisc_jax.models.layers import Layers, Unit
 from instdisc_jax.models.plain import Plain
 from instdisc_jax.models.resnet import RESNETS, ResNet
@@ -136,7 +137,8 @@ def build(a: Architecture, *, training: bool, draw: bool = True) -> Encoder:
 
     Without `draw`, which saves time, those weights have only the right shapes.
     """
-    rng, kernels = np.random.default_rng(a.seed) if draw else None, a.kernels[0 if training else 1]
+    rng = np.random.default_rng(a.seed) if draw else None
+    kernels = usable(a.kernels[0 if training else 1])
     network = _Network(a, Layers(rng, a.init == "he", kernels, a.batch_norm_axis))
     (network.train if training else network.eval)()
     if a.frozen:

@@ -9,60 +9,102 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from instdisc_jax.method import activations
-from instdisc_jax.models import convolution
+from instdisc_jax.models import convolution, operations
 from instdisc_jax.models.convolution import Maps
-from instdisc_jax.models.products import Product, bfloat16_product
+from instdisc_jax.models.onednn import batch_norm, convolutions, library, pooling, products
+from instdisc_jax.models.operations import Heads, Rows, finished, with_gradient_of
 
-Heads = Float[Array, "b T heads 64"]
+_WIDE = 128  # Channels.
 
 
 class Kernels(NamedTuple):
     dtype: Any  # Of the activations.
-    matmul: Product
-    convolve: Callable[[Maps, convolution.Kernel, int, int], Maps]  # With a stride and a padding.
+    dense: Callable[..., Rows]  # Takes rows, a kernel, any bias, and `gelu`.
+    convolve: convolution.Convolve
     max_pool: Callable[[Maps, int, int], Maps]  # With a size and a padding, at stride 2.
     attention: Callable[[Heads, Heads, Heads], Heads]
+    # What XLA's operations do unless a library does it better:
+    normalize: Callable[..., batch_norm.Normalized] | None = None  # BatchNorm in training.
+    convolve_and_finish: Callable[..., Maps] | None = None  # With a frozen BatchNorm folded in.
+    group: int = 1  # The most images that lie side by side in small maps; see `layers.grouped`.
+    streams: int = 1  # Parts of a batch that a Vision Transformer embeds at once, to fill cores.
 
 
-def _sliced_max_pool(x: Maps, size: int, padding: int) -> Maps:
-    """Pools by comparing slices. On a CPU, its gradient takes half as long as XLA's."""
-    x = jnp.pad(x, ((0, 0), *((padding, padding),) * 2, (0, 0)), constant_values=-jnp.inf)
-    for side in 2, 1:
-        reach = x.shape[side] - size + 1
-        taps = (jax.lax.slice_in_dim(x, n, n + reach, 2, side) for n in range(size))
-        x = functools.reduce(lambda best, tap: jnp.where(tap > best, tap, best), taps)
-    return x
+def _bfloat16_dense(x: Rows, kernel: Array, bias: Array | None, gelu: bool) -> Rows:
+    def plain(x: Rows, kernel: Array, bias: Array | None) -> Rows:
+        y = products.bfloat16_product(x.astype(jnp.float32), kernel)
+        y = y if bias is None else y + bias
+        return operations.exact_gelu(y).astype(x.dtype) if gelu else y
+
+    return with_gradient_of(plain, functools.partial(products.dense, gelu=gelu))(x, kernel, bias)
 
 
-def _attention_by_products(matmul: Product, query: Heads, key: Heads, value: Heads) -> Heads:
-    """Divides by the softmax's sum last, when there is less to divide."""
-    query = query.swapaxes(1, 2) * query.shape[-1] ** -0.5
-    scores = matmul(query, key.transpose(0, 2, 3, 1))
-    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-    return (matmul(weights, value.swapaxes(1, 2)) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
+def _float32_convolve_and_finish(
+    x: Maps,
+    kernel: Array,
+    bias: Array,
+    shortcut: Maps | None,
+    stride: int,
+    padding: int,
+    relu: bool,
+) -> Maps:
+    """Leaves to Winograd's algorithm the wide layers, where it repays a pass of its own."""
+    if x.shape[3] < _WIDE or (len(kernel), stride, padding) != (3, 1, 1):
+        return convolutions.convolve_and_finish(x, kernel, bias, shortcut, stride, padding, relu)
+    return finished(convolution.convolve(x, kernel, stride, padding) + bias, shortcut, relu)
 
 
-def _attention_by_softmax(query: Heads, key: Heads, value: Heads) -> Heads:
-    """Has the textbook's form, which other runtimes recognise."""
-    scores = (query.swapaxes(1, 2) * query.shape[-1] ** -0.5) @ key.transpose(0, 2, 3, 1)
-    return (jax.nn.softmax(scores) @ value.swapaxes(1, 2)).swapaxes(1, 2)
-
-
-def _for_cpu(matmul: Product) -> Kernels:
-    convolve, attention = (
-        functools.partial(x, matmul) for x in (convolution.convolve, _attention_by_products)
-    )
-    return Kernels(jnp.float32, matmul, convolve, _sliced_max_pool, attention)
-
-
-_XLA = jnp.matmul, convolution.by_xla, activations.max_pool, jax.nn.dot_product_attention
+_XLA = Kernels(
+    jnp.float32,
+    operations.dense,
+    convolution.by_xla,
+    activations.max_pool,
+    jax.nn.dot_product_attention,
+)
+# For any CPU.
+_CPU = _XLA._replace(
+    convolve=convolution.convolve,
+    max_pool=operations.sliced_max_pool,
+    attention=functools.partial(operations.attention_by_products, jnp.matmul),
+    streams=4,
+)
+# In float32, XLA multiplies matrices as quickly, and Winograd's algorithm pays where it applies.
+_ONEDNN = _CPU._replace(
+    convolve=functools.partial(convolution.convolve, otherwise=convolutions.convolve),
+    max_pool=pooling.max_pool,
+    normalize=batch_norm.normalize,
+    convolve_and_finish=_float32_convolve_and_finish,
+)
+# In bfloat16, a multiplication costs less than moving the data that would save it.
+_ONEDNN_BFLOAT16 = _ONEDNN._replace(
+    dtype=jnp.bfloat16,
+    dense=_bfloat16_dense,
+    convolve=convolutions.convolve,
+    attention=with_gradient_of(
+        functools.partial(operations.attention_by_products, products.bfloat16_product),
+        products.attention,
+    ),
+    convolve_and_finish=convolutions.convolve_and_finish,
+    group=32,
+    streams=1,
+)
 KERNELS = {
-    "xla": Kernels(jnp.float32, *_XLA),
-    "export": Kernels(jnp.float32, *_XLA)._replace(attention=_attention_by_softmax),
-    "xla_bfloat16": Kernels(jnp.bfloat16, *_XLA),
-    "cpu": _for_cpu(jnp.matmul),
-    "cpu_bfloat16": _for_cpu(bfloat16_product),
+    "xla": _XLA,
+    "xla_bfloat16": _XLA._replace(dtype=jnp.bfloat16),
+    "export": _XLA._replace(attention=operations.attention_by_softmax),
+    "cpu": _CPU,
+    "onednn": _ONEDNN,
+    "onednn_bfloat16": _ONEDNN_BFLOAT16,
 }
+
+
+def usable(name: str) -> str:
+    """Returns that key of `KERNELS`, or "cpu" where oneDNN cannot be used."""
+    if not name.startswith("onednn"):
+        return name
+    # Without this, programs run on the main thread, where Ctrl-C could break into `handler`.
+    asynchronous = jax.config.values["jax_cpu_enable_async_dispatch"]
+    return name if asynchronous and library.loads() else "cpu"

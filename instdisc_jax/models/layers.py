@@ -1,6 +1,7 @@
 """Layers with PyTorch's arithmetic, and the factory that gives a network's layers one style."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -11,36 +12,52 @@ from jaxtyping import Array, Float
 
 from instdisc_jax.method import axis, moments
 from instdisc_jax.models.kernels import KERNELS
+from instdisc_jax.models.operations import finished, with_gradient_of
 
 BN_MOMENTUM = 0.9
 BN_EPSILON = 1e-5
 
-Maps = Float[Array, "b H W C"]
+Maps = Float[Array, "b H W *group C"]  # See `grouped`.
+Channels = Float[Array, " C"]
+
+_SMALL_SIDE, _LEAST_GROUP = 64, 8
 
 
 class BatchNorm(nnx.Module):
     """Unlike Flax's, keeps the unbiased variance, as PyTorch does. Statistics are float32."""
 
-    def __init__(self, width: int, axis_name: axis.Name):
+    def __init__(self, width: int, axis_name: axis.Name, kernels: str):
         self.scale = nnx.Param(np.ones(width, np.float32))
         self.bias = nnx.Param(np.zeros(width, np.float32))
         self.mean = nnx.BatchStat(np.zeros(width, np.float32))
         self.var = nnx.BatchStat(np.ones(width, np.float32))
         self.axis_name, self.use_running_average = axis_name, False  # `eval()` sets the latter.
+        self.kernels = kernels
 
-    def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch C"]:
+    def _track(self, mean: Channels, var: Channels, count: int) -> None:
+        for running, new in (self.mean, mean), (self.var, var * count / max(count - 1, 1)):
+            running.set_value(BN_MOMENTUM * running[...] + (1 - BN_MOMENTUM) * new)
+
+    def gain_and_offset(self, mean: Channels, var: Channels) -> tuple[Channels, Channels]:
+        """Returns the layer in a form whose gradient needs no centred copy of x."""
+        gain = self.scale[...] * jax.lax.rsqrt(var + BN_EPSILON)
+        return gain, self.bias[...] - mean * gain
+
+    def __call__(self, x: Float[Array, "*batch C"], relu: bool = False) -> Float[Array, "*batch C"]:
+        count, normalize = x.size // x.shape[-1], KERNELS[self.kernels].normalize
+        if normalize and x.ndim > 2 and not (self.use_running_average or self.axis_name):
+            y, mean, var = normalize(x, self.scale[...], self.bias[...], BN_EPSILON, relu)
+            self._track(mean, var, count)
+            return y
         wide = x.astype(jnp.float32)
         mean, var = self.mean[...], self.var[...]
         if not self.use_running_average:
             # Both moments come from one pass over the activations.
             mean, square = axis.mean(moments.moments(wide), self.axis_name)
-            count = x.size // x.shape[-1] * axis.size(self.axis_name)
             var = jnp.maximum(square - mean**2, 0)
-            for running, new in (self.mean, mean), (self.var, var * count / max(count - 1, 1)):
-                running.set_value(BN_MOMENTUM * running[...] + (1 - BN_MOMENTUM) * new)
-        gain = self.scale[...] * jax.lax.rsqrt(var + BN_EPSILON)
-        # In this form the gradient needs no centred copy of x.
-        return moments.affine(wide, gain, self.bias[...] - mean * gain).astype(x.dtype)
+            self._track(mean, var, count * axis.size(self.axis_name))
+        y = moments.affine(wide, *self.gain_and_offset(mean, var)).astype(x.dtype)
+        return nnx.relu(y) if relu else y
 
 
 class Conv(nnx.Module):
@@ -50,8 +67,26 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Maps, kernel: Array | None = None) -> Maps:
         kernels, kernel = KERNELS[self.kernels], self.kernel[...] if kernel is None else kernel
-        x, kernel = x.astype(kernels.dtype), kernel.astype(kernels.dtype)
-        return kernels.convolve(x, kernel, self.stride, self.padding)
+        return kernels.convolve(x.astype(kernels.dtype), kernel, self.stride, self.padding)
+
+
+def conv_bn(
+    conv: Conv, bn: BatchNorm, x: Maps, shortcut: Maps | None = None, relu: bool = True
+) -> Maps:
+    """Convolves, normalises, adds any shortcut and applies ReLU, in as few passes as can be."""
+    kernels = KERNELS[conv.kernels]
+    if not (bn.use_running_average and kernels.convolve_and_finish):
+        return bn(conv(x), relu) if shortcut is None else finished(bn(conv(x)), shortcut, relu)
+
+    def plain(x: Maps, kernel: Array, offset: Channels, shortcut: Maps | None) -> Maps:
+        return finished((conv(x, kernel) + offset).astype(x.dtype), shortcut, relu)
+
+    quick = functools.partial(
+        kernels.convolve_and_finish, stride=conv.stride, padding=conv.padding, relu=relu
+    )
+    gain, offset = bn.gain_and_offset(bn.mean[...], bn.var[...])
+    folded = conv.kernel[...] * gain
+    return with_gradient_of(plain, quick)(x.astype(kernels.dtype), folded, offset, shortcut)
 
 
 class Linear(nnx.Module):
@@ -59,11 +94,10 @@ class Linear(nnx.Module):
         self.kernel, self.kernels = nnx.Param(kernel), kernels
         self.bias = None if bias is None else nnx.Param(bias)
 
-    def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch K"]:
-        dtype, matmul = KERNELS[self.kernels][:2]
-        y = matmul(x.reshape(-1, x.shape[-1]).astype(dtype), self.kernel[...].astype(dtype))
-        y = y if self.bias is None else y + self.bias[...].astype(dtype)
-        return y.reshape(*x.shape[:-1], -1)
+    def __call__(self, x: Float[Array, "*batch C"], gelu: bool = False) -> Float[Array, "*batch K"]:
+        kernels, bias = KERNELS[self.kernels], None if self.bias is None else self.bias[...]
+        rows = x.reshape(-1, x.shape[-1]).astype(kernels.dtype)
+        return kernels.dense(rows, self.kernel[...], bias, gelu).reshape(*x.shape[:-1], -1)
 
 
 @dataclasses.dataclass
@@ -102,7 +136,7 @@ class Layers:
         return Linear(kernel, self._uniform(inputs, outputs) if bias else None, self.kernels)
 
     def norm(self, width: int) -> BatchNorm:
-        return BatchNorm(width, self.batch_norm_axis)
+        return BatchNorm(width, self.batch_norm_axis, self.kernels)
 
 
 class Unit(nnx.Module):
@@ -112,7 +146,25 @@ class Unit(nnx.Module):
         self.layer, self.bn = layer, layers.norm(layer.kernel.get_value().shape[-1])
 
     def __call__(self, x: Float[Array, "*batch C"]) -> Float[Array, "*batch C2"]:
-        return nnx.relu(self.bn(self.layer(x)))
+        if isinstance(self.layer, Conv):
+            return conv_bn(self.layer, self.bn, x)
+        return self.bn(self.layer(x), relu=True)
+
+
+def grouped(x: Float[Array, "b H W C"], kernels: str) -> Float[Array, "b/g H W *g C"]:
+    """Puts g small images side by side at each pixel, for kernels that take them so.
+
+    oneDNN works along a row of pixels. In the short rows of a small map, a kernel's gradient runs
+    at a fraction of the rate that it reaches along a row of images.
+    """
+    size = max(n for n in range(1, KERNELS[kernels].group + 1) if len(x) % n == 0)
+    if size < _LEAST_GROUP or x.shape[1] > _SMALL_SIDE:
+        return x
+    return jnp.moveaxis(x.reshape(-1, size, *x.shape[1:]), 1, 3)
+
+
+def ungrouped(x: Maps) -> Float[Array, "b H W C"]:
+    return x if x.ndim == 4 else jax.lax.collapse(jnp.moveaxis(x, 3, 1), 0, 2)
 
 
 def max_pool(x: Maps, size: int, padding: int, kernels: str) -> Maps:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from instdisc_jax.models.layers import Layers, Maps, Unit, max_pool, pool_to
+from instdisc_jax.models.layers import Layers, Maps, Unit, grouped, max_pool, pool_to, ungrouped
 
 
 class Stage(NamedTuple):
@@ -72,12 +72,14 @@ class Plain(nnx.Module):
 
     def __call__(self, x: Maps) -> dict[str, Array]:
         plan, outputs = PLANS[self.name], {}
+        x = grouped(x, self.kernels)
         for number, stage in enumerate(plan.stages, 1):
             for depth in range(len(stage.widths)):
                 x = getattr(self, f"conv{number}_{depth}")(x)
-            outputs[f"conv{number}"] = x
+            outputs[f"conv{number}"] = ungrouped(x)
             if stage.pool:
                 x = max_pool(x, stage.pool, 0, self.kernels)
+        x = ungrouped(x)
         grid = x = pool_to(x, plan.grid).reshape(len(x), -1)
         for number in range(1, len(plan.dense) + 1):
             x = getattr(self, f"dense{number}")(x)

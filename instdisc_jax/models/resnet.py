@@ -3,8 +3,7 @@
 from flax import nnx
 from jaxtyping import Array
 
-from instdisc_jax.method.activations import relu_of_sum
-from instdisc_jax.models.layers import Layers, Maps, max_pool
+from instdisc_jax.models.layers import Layers, Maps, conv_bn, grouped, max_pool, ungrouped
 
 # Blocks in each stage, and whether they are bottlenecks.
 RESNETS = {
@@ -33,10 +32,12 @@ class Block(nnx.Module):
             self.downsample_bn = layers.norm(self.outputs)
 
     def __call__(self, x: Maps) -> Maps:
-        shortcut = self.downsample_bn(self.downsample_conv(x)) if self.projects else x
+        shortcut = x
+        if self.projects:
+            shortcut = conv_bn(self.downsample_conv, self.downsample_bn, x, relu=False)
         for number in range(1, self.depth + 1):
-            x = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(x))
-            x = relu_of_sum(x, shortcut) if number == self.depth else nnx.relu(x)
+            conv, bn = getattr(self, f"conv{number}"), getattr(self, f"bn{number}")
+            x = conv_bn(conv, bn, x, shortcut if number == self.depth else None)
         return x
 
 
@@ -55,12 +56,12 @@ class ResNet(nnx.Module):
                 self.width = block.outputs
 
     def __call__(self, x: Maps) -> dict[str, Array]:
-        x = nnx.relu(self.bn1(self.conv1(x)))
-        outputs = {"conv1": x}
+        x = conv_bn(self.conv1, self.bn1, grouped(x, self.kernels))
+        outputs = {"conv1": ungrouped(x)}
         if not self.small_stem:
             x = max_pool(x, 3, 1, self.kernels)
         for stage, depth in enumerate(self.depths, 1):
             for number in range(depth):
                 x = getattr(self, f"layer{stage}_{number}")(x)
-            outputs[f"conv{stage + 1}"] = x
-        return outputs | {"pooled": x.mean((1, 2))}
+            outputs[f"conv{stage + 1}"] = ungrouped(x)
+        return outputs | {"pooled": ungrouped(x).mean((1, 2))}

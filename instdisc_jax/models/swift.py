@@ -5,7 +5,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from instdisc_jax.models.layers import Layers, Maps, Unit, max_pool, pool_to
+from instdisc_jax.models.layers import Layers, Maps, Unit, grouped, max_pool, pool_to, ungrouped
 
 # The stem's width, and then each stage's convolutions.
 SWIFTS = {"swift": (32, (64,), (256,)), "swift_deep": (64, (128, 128), (256, 256))}
@@ -35,17 +35,18 @@ class Swift(nnx.Module):
         """Convolves whitened patches, at no cost, by whitening the kernel instead."""
         kernel = self.stem.kernel[...]
         kernel = jnp.reshape(_whitening() @ kernel.reshape(3 * _PATCH**2, -1), kernel.shape)
-        return self.stem(x, kernel)
+        return self.stem(grouped(x, self.kernels), kernel)
 
     def __call__(self, x: Maps) -> dict[str, Array]:
-        x = nnx.relu(self.bn(max_pool(self._stem(x), 2, 0, self.kernels)))
-        outputs = {"conv1": x}
+        x = self.bn(max_pool(self._stem(x), 2, 0, self.kernels), relu=True)
+        outputs = {"conv1": ungrouped(x)}
         for number, stage in enumerate(SWIFTS[self.name][1:], 2):
             x = max_pool(x, 2, 0, self.kernels) if number > 2 else x
             for depth in range(len(stage)):
                 y = getattr(self, f"conv{number}_{depth}")(x)
                 x = x + y if depth else y
-            outputs[f"conv{number}"] = x
+            outputs[f"conv{number}"] = ungrouped(x)
+        x = ungrouped(x)
         grid = pool_to(x, 2)
         inner = jnp.concatenate([grid, pool_to(outputs["conv2"], 2)], -1).reshape(len(x), -1)
         return outputs | {"grid": grid, "inner": inner, "pooled": x.mean((1, 2))}

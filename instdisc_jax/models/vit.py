@@ -36,11 +36,6 @@ class LayerNorm(nnx.Module):
         return x * gain * self.scale[...] + self.bias[...]
 
 
-def _gelu(x: Tokens) -> Tokens:
-    """Computes the exact GELU by erf. JAX's uses erfc, which is slower on a CPU."""
-    return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
-
-
 class Block(nnx.Module):
     def __init__(self, layers: Layers, width: int, epsilon: float):
         self.norm1, self.norm2 = LayerNorm(width, epsilon), LayerNorm(width, epsilon)
@@ -54,7 +49,7 @@ class Block(nnx.Module):
         (query, key, value), x = jnp.split(heads, 3, 2), x[:, :wanted]
         mixed = KERNELS[self.kernels].attention(query[:, :wanted], key, value)
         x += self.proj(mixed.reshape(x.shape))
-        return x + self.fc2(_gelu(self.fc1(self.norm2(x))))
+        return x + self.fc2(self.fc1(self.norm2(x), gelu=True))
 
 
 class VisionTransformer(nnx.Module):

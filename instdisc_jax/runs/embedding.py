@@ -22,6 +22,7 @@ from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
 from instdisc_jax.method import hardware
 from instdisc_jax.models import encoder
+from instdisc_jax.models.kernels import KERNELS, usable
 from instdisc_jax.models.layers import pool_to
 from instdisc_jax.models.vit import VITS
 from instdisc_jax.runs import code
@@ -72,7 +73,7 @@ def _forward(
 ) -> Callable[..., Float[Array, "P b F"]]:
     apply = encoder.build(a, training=False, draw=False).apply
 
-    streams = hardware.current().vit_streams if a.name in VITS else 1
+    streams = KERNELS[usable(a.kernels[1])].streams if a.name in VITS else 1
 
     @jax.jit
     def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:

@@ -88,7 +88,7 @@ def test_values_statistics_and_gradients_are_xlas(name, training):
     assert min(rounded) > 1e-4 and max(rounded[:2]) < 0.02 and max(rounded[2:]) < 0.15
 
 
-def test_onednn_is_not_left_to_pad_for_the_gradient_of_a_kernel_larger_than_grouped_maps():
+def test_onednn_is_not_left_to_pad_for_the_gradient_of_a_kernel_larger_than_the_maps():
     """It errs there only with AVX-512, where the 2 × 2 maps above show it too."""
     x, kernel = jnp.zeros((1, 2, 2, 8, 4), jnp.bfloat16), jnp.zeros((3, 3, 4, 4))
     gradient = jax.grad(lambda w: convolutions.convolve(x, w, 1, 1).astype(jnp.float32).sum())

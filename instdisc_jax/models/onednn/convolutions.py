@@ -77,9 +77,10 @@ def _gradient_for_maps(x: Maps, kernel: Kernel, dy: Maps, stride: int, padding: 
 
 
 def _gradient_for_kernel(x: Maps, kernel: Kernel, dy: Maps, stride: int, padding: int) -> Kernel:
-    # In bfloat16, oneDNN 3.2 gives wrong sums if it pads grouped maps smaller than the kernel.
-    if x.ndim == 5 and min(x.shape[1:3]) < len(kernel):
-        x, padding = jnp.pad(x, [(0, 0), *[(padding, padding)] * 2, (0, 0), (0, 0)]), 0
+    # In bfloat16, oneDNN 3.2 gives wrong sums if it pads maps that are smaller than the kernel.
+    if min(x.shape[1:3]) < len(kernel):
+        margins = [(padding, padding) if axis in (1, 2) else (0, 0) for axis in range(x.ndim)]
+        x, padding = jnp.pad(x, margins), 0
     p = _Problem.of(x, kernel, stride, padding)
     wide = p.weights._replace(dtype="float32")
     arguments = _DIRECT, p.src, wide, None, p.dst, *p.window, p.forward()

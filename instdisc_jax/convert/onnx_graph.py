@@ -98,8 +98,8 @@ def _reduced(value: Value, kind: str) -> Value | None:
     """Returns x, if the value is this reduction of x along its last axis, which it keeps."""
     match value:
         case Node("Unsqueeze", [Node(found, [x, *inputs], options), new]) if found == kind:
-            axes = inputs[0] if inputs else options["axes"]
-            return x if np.array_equal(axes, [-1]) and np.array_equal(new, [-1]) else None
+            axes: list[Any] = [inputs[0] if inputs else options["axes"], new]
+            return x if all(np.array_equal(each, [-1]) for each in axes) else None
     return None
 
 
@@ -157,7 +157,7 @@ def _needed(outputs: list[Node]) -> list[Node]:
 def write(graph: onnx.GraphProto, outputs: dict[str, Value]) -> None:
     """Adds what the named outputs need to the graph."""
     last = {Node("Identity", (x,)): name for name, x in outputs.items()}
-    nodes, constants = _needed(list(last)), {}
+    nodes, constants = _needed(list(last)), dict[str, onnx.TensorProto]()
     names = {node: f"{node.kind}{n}" for n, node in enumerate(nodes)} | last
 
     def name_of(x: Value) -> str:

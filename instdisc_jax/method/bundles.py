@@ -38,6 +38,6 @@ def bundle(tree: PyTree) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
         found: dict[int, Array] = {}
         for vector, (_, unravel) in zip(bundles, joined, strict=True):
             found |= unravel(vector)
-        return structure.unflatten(found[n] for n in range(len(leaves)))
+        return jax.tree.unflatten(structure, [found[n] for n in range(len(leaves))])
 
     return [vector for vector, _ in joined], unbundle

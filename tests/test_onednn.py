@@ -106,7 +106,7 @@ def test_only_many_small_images_are_grouped():
 
 def test_a_step_with_a_nan_gives_a_gradient_that_shows_it():
     """The fused ReLU may turn a NaN into 0, but the step must still be skipped."""
-    unit = Stem(Layers(np.random.default_rng(0), True, "onednn", None))
+    unit = Stem(Layers(np.random.default_rng(0), True, "onednn_bfloat16", None))
     graph, params, stats = nnx.split(unit, nnx.Param, ...)
     x = np.ones((2, 8, 8, 3), np.float32)
     x[0, 0, 0] = np.nan

@@ -33,7 +33,7 @@ def convolve(
 ) -> Maps:
     """Returns `lax.conv` with the same stride and zero padding on both axes.
 
-    Where no multiplications can be saved, it is left to `otherwise`, if that is given.
+    What would need a copy of each patch is left to `otherwise`, if that is given.
     """
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
@@ -41,7 +41,9 @@ def convolve(
         return _as_dense_layer(x, kernel)
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
         return _winograd(x, kernel)
-    return (otherwise or _by_patches)(x, kernel, stride, padding)
+    if otherwise and len(kernel) > 1:
+        return otherwise(x, kernel, stride, padding)
+    return _by_patches(x, kernel, stride, padding)
 
 
 def by_xla(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:

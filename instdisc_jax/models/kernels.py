@@ -71,11 +71,10 @@ _CPU = _XLA._replace(
     attention=functools.partial(operations.attention_by_products, jnp.matmul),
     streams=4,
 )
-# In float32, XLA multiplies matrices as quickly, and Winograd's algorithm pays where it applies.
+# In float32, XLA's products and BatchNorm train quicker than oneDNN's, and Winograd's way pays.
 _ONEDNN = _CPU._replace(
     convolve=functools.partial(convolution.convolve, otherwise=convolutions.convolve),
     max_pool=pooling.max_pool,
-    normalize=batch_norm.normalize,
     convolve_and_finish=_float32_convolve_and_finish,
 )
 # In bfloat16, a multiplication costs less than moving the data that would save it.
@@ -87,6 +86,7 @@ _ONEDNN_BFLOAT16 = _ONEDNN._replace(
         functools.partial(operations.attention_by_products, products.bfloat16_product),
         products.attention,
     ),
+    normalize=batch_norm.normalize,
     convolve_and_finish=convolutions.convolve_and_finish,
     group=32,
     streams=1,

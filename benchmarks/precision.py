@@ -1,6 +1,6 @@
 """What bfloat16 changes on a CPU: pretrained embeddings, and the demo's accuracy over three seeds.
 
-It runs on any CPU, since XLA emulates the instructions that a processor lacks.
+It runs on any CPU, since one without the instructions rounds as they do.
 """
 
 import json

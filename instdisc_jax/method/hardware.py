@@ -31,8 +31,8 @@ if platform.machine() == "x86_64":  # YNNPACK's sums are the quickest there, and
 
 CPU = Hardware(
     is_cpu=True,
-    full_kernels=("onednn", "onednn"),
-    half_kernels=("onednn", "onednn"),
+    full_kernels=("cpu", "onednn"),
+    half_kernels=("cpu", "onednn"),
     compiler_options=_CPU_OPTIONS,
     gathered_numbers=0,
     searched_rows=2048,

@@ -19,7 +19,6 @@ from jaxtyping import Array, Float
 Maps = Float[Array, "b H W C"]
 Kernel = Float[Array, "k k C K"]
 Matrix = Float[np.ndarray, "rows columns"]
-Convolve = Callable[[Maps, Kernel, int, int], Maps]  # With a stride and a padding.
 
 _CHUNK_BYTES = 2**20  # Of patches at a time, so that they stay in the cache.
 _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their product.
@@ -28,21 +27,14 @@ _FEW_CHANNELS = 16  # Below this, copying patches or tiles costs more than their
 _POINTS = {2: (0, 1, -1), 3: (0, 1, -1, 1 / 2), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
 
 
-def convolve(
-    x: Maps, kernel: Kernel, stride: int, padding: int, otherwise: Convolve | None = None
-) -> Maps:
-    """Returns `lax.conv` with the same stride and zero padding on both axes.
-
-    What would need a copy of each patch is left to `otherwise`, if that is given.
-    """
+def convolve(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    """Returns `lax.conv` with the same stride and zero padding on both axes."""
     if x.shape[1:3] == (1, 1) and len(kernel) == 2 * padding + 1:  # The rest meets only padding.
         kernel, padding = kernel[padding : padding + 1, padding : padding + 1], 0
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[1:3] == (2, 2):
         return _as_dense_layer(x, kernel)
     if (len(kernel), stride, padding) == (3, 1, 1) and x.shape[3] >= _FEW_CHANNELS:
         return _winograd(x, kernel)
-    if otherwise and len(kernel) > 1:
-        return otherwise(x, kernel, stride, padding)
     return _by_patches(x, kernel, stride, padding)
 
 

@@ -23,7 +23,7 @@ _WIDE = 128  # Channels.
 class Kernels(NamedTuple):
     dtype: Any  # Of the activations.
     dense: Callable[..., Rows]  # Takes rows, a kernel, any bias, and `gelu`.
-    convolve: convolution.Convolve
+    convolve: Callable[[Maps, convolution.Kernel, int, int], Maps]  # With a stride and a padding.
     max_pool: Callable[[Maps, int, int], Maps]  # With a size and a padding, at stride 2.
     attention: Callable[[Heads, Heads, Heads], Heads]
     # What XLA's operations do unless a library does it better:
@@ -71,9 +71,8 @@ _CPU = _XLA._replace(
     attention=functools.partial(operations.attention_by_products, jnp.matmul),
     streams=4,
 )
-# In float32, XLA's products and BatchNorm train quicker than oneDNN's, and Winograd's way pays.
+# For embedding. In float32, oneDNN trains no quicker than XLA.
 _ONEDNN = _CPU._replace(
-    convolve=functools.partial(convolution.convolve, otherwise=convolutions.convolve),
     max_pool=pooling.max_pool,
     convolve_and_finish=_float32_convolve_and_finish,
 )

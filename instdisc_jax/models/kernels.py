@@ -15,9 +15,7 @@ from instdisc_jax.method import activations
 from instdisc_jax.models import convolution, operations
 from instdisc_jax.models.convolution import Maps
 from instdisc_jax.models.onednn import batch_norm, convolutions, library, pooling, products
-from instdisc_jax.models.operations import Heads, Rows, finished, with_gradient_of
-
-_WIDE = 128  # Channels.
+from instdisc_jax.models.operations import Heads, Rows, with_gradient_of
 
 
 class Kernels(NamedTuple):
@@ -29,6 +27,7 @@ class Kernels(NamedTuple):
     # What XLA's operations do unless a library does it better:
     normalize: Callable[..., batch_norm.Normalized] | None = None  # BatchNorm in training.
     convolve_and_finish: Callable[..., Maps] | None = None  # With a frozen BatchNorm folded in.
+    pointwise_only: bool = False  # Whether that is only for 1 × 1 kernels at stride 1.
     group: int = 1  # The most images that lie side by side in small maps; see `layers.grouped`.
     streams: int = 1  # Parts of a batch that a Vision Transformer embeds at once, to fill cores.
 
@@ -40,21 +39,6 @@ def _bfloat16_dense(x: Rows, kernel: Array, bias: Array | None, gelu: bool) -> R
         return operations.exact_gelu(y).astype(x.dtype) if gelu else y
 
     return with_gradient_of(plain, functools.partial(products.dense, gelu=gelu))(x, kernel, bias)
-
-
-def _float32_convolve_and_finish(
-    x: Maps,
-    kernel: Array,
-    bias: Array,
-    shortcut: Maps | None,
-    stride: int,
-    padding: int,
-    relu: bool,
-) -> Maps:
-    """Leaves to Winograd's algorithm the wide layers, where it repays a pass of its own."""
-    if x.shape[3] < _WIDE or (len(kernel), stride, padding) != (3, 1, 1):
-        return convolutions.convolve_and_finish(x, kernel, bias, shortcut, stride, padding, relu)
-    return finished(convolution.convolve(x, kernel, stride, padding) + bias, shortcut, relu)
 
 
 _XLA = Kernels(
@@ -71,16 +55,14 @@ _CPU = _XLA._replace(
     attention=functools.partial(operations.attention_by_products, jnp.matmul),
     streams=4,
 )
-# For embedding. In float32, oneDNN trains no quicker than XLA.
-_ONEDNN = _CPU._replace(
-    max_pool=pooling.max_pool,
-    convolve_and_finish=_float32_convolve_and_finish,
-)
+# In float32 it gains only on a frozen ResNet's 1 × 1 convolutions, and nothing in training.
+_ONEDNN = _CPU._replace(convolve_and_finish=convolutions.convolve_and_finish, pointwise_only=True)
 # In bfloat16, a multiplication costs less than moving the data that would save it.
-_ONEDNN_BFLOAT16 = _ONEDNN._replace(
+_ONEDNN_BFLOAT16 = Kernels(
     dtype=jnp.bfloat16,
     dense=_bfloat16_dense,
     convolve=convolutions.convolve,
+    max_pool=pooling.max_pool,
     attention=with_gradient_of(
         functools.partial(operations.attention_by_products, products.bfloat16_product),
         products.attention,
@@ -88,7 +70,6 @@ _ONEDNN_BFLOAT16 = _ONEDNN._replace(
     normalize=batch_norm.normalize,
     convolve_and_finish=convolutions.convolve_and_finish,
     group=32,
-    streams=1,
 )
 KERNELS = {
     "xla": _XLA,

@@ -75,7 +75,8 @@ def conv_bn(
 ) -> Maps:
     """Convolves, normalises, adds any shortcut and applies ReLU, in as few passes as can be."""
     kernels = KERNELS[conv.kernels]
-    if not (bn.use_running_average and kernels.convolve_and_finish):
+    suits = not kernels.pointwise_only or (len(conv.kernel[...]), conv.stride) == (1, 1)
+    if not (bn.use_running_average and kernels.convolve_and_finish and suits):
         return bn(conv(x), relu) if shortcut is None else finished(bn(conv(x)), shortcut, relu)
 
     def plain(x: Maps, kernel: Array, offset: Channels, shortcut: Maps | None) -> Maps:

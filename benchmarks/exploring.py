@@ -17,8 +17,7 @@ import numpy as np
 import instdisc_jax
 from benchmarks.measuring import MAIN, apart, parser, sized
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.evaluate import approximate, neighbors
-from instdisc_jax.gallery import sketches, store
+from instdisc_jax.gallery import approximate, neighbors, sketches, store
 
 
 def generated(labels: np.ndarray, width: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.data.split import Split
 from instdisc_jax.models import encoder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 MODELS = {"dinov2": "hf:facebook/dinov2-small", "resnet18": "hf:timm/resnet18.a1_in1k"}
 SIZES = {"clothes": (1000, 500), "steel": (600, 300), "cifar100": (700, 300)}  # Train, test.
@@ -64,14 +64,14 @@ def second_views(found: Sample) -> Split:
     return dataclasses.replace(found.pictures.subset(range(sum(found.split == "train"))), read=read)
 
 
-def frozen(folder: Path, model: str) -> Run:
+def frozen(folder: Path, model: str) -> Snapshot:
     if not (folder / model).exists():
         changes = sized({}, {"data.image_size": 28})
         import_run(MODELS[model], str(folder / model), changes, None, None)
     return instdisc_jax.load(folder / model)
 
 
-def cached(path: Path, run: Run, pictures: Split, layer: str) -> np.ndarray:
+def cached(path: Path, run: Snapshot, pictures: Split, layer: str) -> np.ndarray:
     """Returns a layer's outputs on whole pictures, as `search` frames them, from `path` if it can.
 
     Each batch is appended to the file, so the work may be stopped and started again.

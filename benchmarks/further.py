@@ -11,8 +11,8 @@ import optax
 
 from benchmarks import features
 from benchmarks.measuring import sized
-from instdisc_jax.evaluate.neighbors import others, unit
-from instdisc_jax.evaluate.whitening import whitening_matrix
+from instdisc_jax.gallery.neighbors import others, unit
+from instdisc_jax.gallery.whitening import whitening_matrix
 from instdisc_jax.method import normalize
 from instdisc_jax.training import adapting
 

@@ -11,8 +11,8 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.measuring import parser, sized
-from instdisc_jax.evaluate.neighbors import unit
-from instdisc_jax.gallery import clustering, labelling
+from instdisc_jax.gallery.neighbors import unit
+from instdisc_jax.jobs import clustering, labelling
 
 SEEDS, CHANGED = sized(5, 2), 0.05
 

@@ -20,7 +20,7 @@ from benchmarks import hlo
 from benchmarks.measuring import parser
 from instdisc_jax import config, devices
 from instdisc_jax.data.batches import RESIDENT_BYTES
-from instdisc_jax.evaluate import neighbors
+from instdisc_jax.gallery import neighbors
 from instdisc_jax.method import hardware
 from instdisc_jax.runs import embedding
 from instdisc_jax.settings.keys import Settings

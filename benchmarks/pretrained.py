@@ -19,9 +19,10 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from benchmarks import features, further
 from benchmarks.measuring import instdisc, parser, seconds, sized
 from instdisc_jax import devices
-from instdisc_jax.evaluate import knn, neighbors, whitening
+from instdisc_jax.evaluate import whitening
 from instdisc_jax.evaluate.labelled import Examples
-from instdisc_jax.gallery import clustering, outliers
+from instdisc_jax.gallery import neighbors, voting
+from instdisc_jax.jobs import clustering, outliers
 from instdisc_jax.training import adapting
 
 KS, TEMPERATURE, SEEDS = (20, 200), 0.1, sized(20, 8)
@@ -49,7 +50,7 @@ def _columns(data: Set) -> tuple[np.ndarray, np.ndarray]:
 def accuracy(points: np.ndarray, data: Set, k: int) -> float:
     labels, train = _columns(data)
     similarity, rows = neighbors.nearest(points[train], points[~train], k)
-    vote = knn.vote(similarity, labels[train][rows], TEMPERATURE, labels.max() + 1)
+    vote = voting.vote(similarity, labels[train][rows], TEMPERATURE, labels.max() + 1)
     return 100 * (vote.ranked[:, 0] == labels[~train]).mean()
 
 

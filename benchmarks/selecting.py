@@ -14,7 +14,7 @@ from benchmarks import folders
 from benchmarks.measuring import parser, sized
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.evaluate import labelled
-from instdisc_jax.gallery import labelling
+from instdisc_jax.jobs import labelling
 
 LABELS = sized(100, 10)
 

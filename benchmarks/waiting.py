@@ -14,7 +14,7 @@ import instdisc_jax
 from benchmarks import folders
 from benchmarks.measuring import Spread, instdisc, parser, sized, timings
 from instdisc_jax import devices
-from instdisc_jax.evaluate.neighbors import unit
+from instdisc_jax.gallery.neighbors import unit
 from instdisc_jax.runs.embedding import Embedder
 
 

@@ -13,10 +13,10 @@ from jaxtyping import Float
 
 from instdisc_jax.data.sources.arrays import is_one_image
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import once
-from instdisc_jax.evaluate.rows import chosen
-from instdisc_jax.gallery import classifying, clustering, copies, labelling, outliers, search, store
-from instdisc_jax.runs import run as runs
+from instdisc_jax.gallery import copies, once, store
+from instdisc_jax.gallery.rows import chosen
+from instdisc_jax.jobs import classifying, clustering, labelling, outliers, search
+from instdisc_jax.runs import snapshot as runs
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def _rounded(values: Float[np.ndarray, " n"], most: float = 1) -> list[float]:
 class Gallery:
     """Pictures with their embeddings. Row i of `embeddings` belongs to `ids[i]`."""
 
-    def __init__(self, run: runs.Run, source: Source | None = None, remember: bool = True):
+    def __init__(self, run: runs.Snapshot, source: Source | None = None, remember: bool = True):
         self._run, self._remember = run, remember
         self._source = None if source is None else os.fspath(source)
         self._labels: Mapping[str, Any] | None = None  # In place of the source's.
@@ -184,10 +184,10 @@ class Gallery:
         ]
 
 
-class Run(runs.Run):
+class Run(runs.Snapshot):
     """Public: `config`, `step`, `ids`, `bank`, `embed`, `gallery` and `evaluate`."""
 
-    def __init__(self, opened: runs.Run):
+    def __init__(self, opened: runs.Snapshot):
         vars(self).update(vars(opened))
 
     def gallery(self, source: Source | None = None) -> Gallery:
@@ -200,14 +200,13 @@ class Run(runs.Run):
         self, protocol: str = "knn", data: Source | None = None, **options: Any
     ) -> dict[str, Any]:
         """Returns what `instdisc eval --json` prints. `options` are that command's flags."""
-        from instdisc_jax.evaluate import protocols
-        from instdisc_jax.gallery import evaluating
+        from instdisc_jax.evaluate import features, protocols
 
         names = [field.name for field in dataclasses.fields(protocols.Request)]
         for name in sorted(options.keys() - set(names)):
             raise InputError(f"evaluate has no option {name}; it has {', '.join(names)}.")
         request = protocols.Request(protocol, None if data is None else os.fspath(data), **options)
-        return protocols.evaluate(self, request, evaluating.embedded)
+        return protocols.evaluate(self, request, features.embedded)
 
 
 def load(workdir: Source, step: int | None = None, *, trust_code: bool = False) -> Run:

@@ -8,7 +8,7 @@ import pytest
 from support import FOUR_CARDS, assert_same, resolved, small, stored, unit
 
 import instdisc_jax
-from instdisc_jax.evaluate import neighbors
+from instdisc_jax.gallery import neighbors
 from instdisc_jax.method import hardware, optim
 from instdisc_jax.models import layers
 from instdisc_jax.runs import metrics

@@ -11,7 +11,8 @@ from support import ROOT, unit
 
 import instdisc_jax
 from instdisc_jax import devices
-from instdisc_jax.evaluate import cached, knn, labelled, neighbors, results, solver
+from instdisc_jax.evaluate import cached, labelled, results, solver
+from instdisc_jax.gallery import neighbors, voting
 
 DEMO = np.load(ROOT / "instdisc_jax/data/fashion_mnist.npz")
 
@@ -64,11 +65,11 @@ def test_leaving_one_out_is_the_vote_of_all_other_rows(unlabelled):
     scores = np.where((labels >= 0) & ~np.eye(300, dtype=bool), points @ points.T, -np.inf)
     weights = np.exp(scores / 0.1) * (scores >= np.sort(scores)[:, -7, None])
     expected = (weights @ np.eye(10)[labels]).argmax(1)
-    np.testing.assert_array_equal(knn.leave_one_out(points, labels, 7, 0.1)[:, 0], expected)
+    np.testing.assert_array_equal(voting.leave_one_out(points, labels, 7, 0.1)[:, 0], expected)
 
 
 def test_the_default_k_is_small_for_few_labels_and_the_papers_for_its_data():
-    assert [knn.default_k(n, 200) for n in (2, 100, 3068, 50_000, 10**6)] == [1, 5, 28, 200, 200]
+    assert [voting.default_k(n, 200) for n in (2, 100, 3068, 50_000, 10**6)] == [1, 5, 28, 200, 200]
 
 
 def test_knn_predict_takes_any_class_ids_and_a_cold_temperature():
@@ -159,7 +160,7 @@ def test_c_is_well_chosen_from_100_labels():
 
 def test_a_class_without_a_vote_has_no_place_but_a_faint_vote_has():
     similarity, voters = np.float32([[1, 0, 0.5]]), np.int32([[3, 1, -1]])
-    assert knn.vote(similarity, voters, 1e-4, 6).ranked.tolist() == [[3, 1, -1, -1, -1]]
+    assert voting.vote(similarity, voters, 1e-4, 6).ranked.tolist() == [[3, 1, -1, -1, -1]]
 
 
 def test_a_score_has_wilsons_interval_and_each_class():

@@ -10,8 +10,7 @@ from support import reported, scene, unit, write
 
 import instdisc_jax
 from instdisc_jax.data.decode import Photo
-from instdisc_jax.evaluate import once
-from instdisc_jax.gallery import copies, sketches
+from instdisc_jax.gallery import copies, once, sketches
 
 JPEG = cv2.IMWRITE_JPEG_QUALITY
 

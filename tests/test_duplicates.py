@@ -15,7 +15,7 @@ import instdisc_jax
 from instdisc_jax.duplicates import decide
 from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.gallery import store
-from instdisc_jax.runs.run import load
+from instdisc_jax.runs.snapshot import load
 
 
 def rows(path):

@@ -12,7 +12,8 @@ import pytest
 from support import ROOT, scene, unit, write
 
 import instdisc_jax
-from instdisc_jax.gallery import clustering, labelling, outliers, search, spreadsheet
+from instdisc_jax.data import spreadsheet
+from instdisc_jax.jobs import clustering, labelling, outliers, search
 
 
 def table(path):

@@ -18,8 +18,7 @@ from support import assert_same, flags, scene, unit, write
 import instdisc_jax
 from instdisc_jax.convert import cards, importing
 from instdisc_jax.convert.hub import weight_files
-from instdisc_jax.evaluate import neighbors
-from instdisc_jax.gallery import store
+from instdisc_jax.gallery import neighbors, store
 from instdisc_jax.models import vit
 from instdisc_jax.runs import layout
 from instdisc_jax.runs.embedding import Embedder

@@ -12,8 +12,8 @@ from support import flags, reported, scene, unit, write
 import instdisc_jax
 from instdisc_jax.config import AUTO, flatten, preset
 from instdisc_jax.data.decode import Photo
-from instdisc_jax.evaluate.neighbors import others
 from instdisc_jax.gallery import projection, sketches, thumbnails
+from instdisc_jax.gallery.neighbors import others
 from instdisc_jax.report import build as report
 from instdisc_jax.report import findings
 from instdisc_jax.report.advice import advice

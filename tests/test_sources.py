@@ -16,9 +16,9 @@ from prepared import write_tar
 from support import assert_same, flags, small, stored
 
 import instdisc_jax
+from instdisc_jax.data import spreadsheet
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.gallery import spreadsheet
 
 CLASSES = ["blue", "green", "red"]
 

@@ -19,7 +19,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 def open_run(options: argparse.Namespace, *settable: str) -> Any:
     from instdisc_jax.config import validate
-    from instdisc_jax.runs.run import load
+    from instdisc_jax.runs.snapshot import load
 
     run = load(options.run, options.step, trust_code=options.trust_code)
     validate(changes := overrides(options))

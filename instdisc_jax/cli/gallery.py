@@ -83,7 +83,8 @@ def _locator(gallery: Any) -> tuple[str, Callable[[str], str]]:
 
 def _embed(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.gallery import export, store
+    from instdisc_jax.gallery import store
+    from instdisc_jax.jobs import export
 
     path = destination(options.out, ".npz", ".parquet", sources=[options.source])
     run = open_for_pictures(options)
@@ -142,7 +143,7 @@ def _select(options: argparse.Namespace) -> None:
 def _classify(options: argparse.Namespace) -> None:
     from instdisc_jax.api import Gallery
     from instdisc_jax.cli.output import csv_writer
-    from instdisc_jax.gallery.classifying import describe_accuracy
+    from instdisc_jax.jobs.classifying import describe_accuracy
 
     write, run = csv_writer(options), open_for_pictures(options)
     gallery = Gallery(run, options.source, remember=False)

@@ -10,10 +10,9 @@ from typing import Any
 
 from etils import epath
 
-from instdisc_jax.data import paths
+from instdisc_jax.data import paths, spreadsheet
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import spreadsheet
 
 # A whole cell, whatever the separator: a decision, or the title of a column of them.
 _DECISION = re.compile(

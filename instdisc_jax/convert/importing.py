@@ -21,7 +21,7 @@ from instdisc_jax.models import encoder, vit
 from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import architecture
-from instdisc_jax.runs.run import Pretrained
+from instdisc_jax.runs.snapshot import Pretrained
 from instdisc_jax.settings.keys import AUTO, HUB, Settings
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from instdisc_jax.convert import onnx_graph
 from instdisc_jax.convert.onnx_graph import CHANNELS_FIRST, CHANNELS_LAST, Node, Value, op
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 _OPSET, _IR_VERSION = 17, 8  # Of ONNX 1.12, so that older runtimes can load it.
 _BATCH = 100_003  # We trace with this prime, so an axis that it divides is the batch's.
@@ -143,7 +143,7 @@ def _trace(closed: Any, inputs: list[Value]) -> list[Value]:
     return read(jaxpr.outvars)
 
 
-def to_model(run: Run, description: str) -> onnx.ModelProto:
+def to_model(run: Snapshot, description: str) -> onnx.ModelProto:
     """Returns a model from `images`, RGB from 0 to 1, to `embedding` and `pooled`."""
     size, names = run.settings.data.image_size, ("embedding", "pooled")
     apply = encoder.build(

@@ -10,7 +10,7 @@ import numpy as np
 from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.errors import InputError
 from instdisc_jax.models.resnet import RESNETS
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 IMAGENET_CLASSES = 1000
 
@@ -34,12 +34,12 @@ def from_torch_layout(x: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(x.transpose(np.argsort(_AXES[x.ndim])))
 
 
-def has_fc(run: Run) -> bool:
+def has_fc(run: Snapshot) -> bool:
     """Returns whether one linear layer takes the run's pooled features to its embedding."""
     return "readout" in run.stats or run.settings.model.head in ("linear", "adapter")
 
 
-def state_dict(run: Run) -> Tensors:
+def state_dict(run: Snapshot) -> Tensors:
     """Returns the run's weights. Unless it `has_fc`, that is zeros, so that loading is strict."""
     model = run.settings.model
     if model.name not in RESNETS:

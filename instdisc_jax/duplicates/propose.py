@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from scipy import fft, ndimage
 
-from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
+from instdisc_jax.gallery.neighbors import NEIGHBORS, others
 from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
 
 ALIKE, _CLOSE, ALIGNED = 0.85, 0.96, 0.98  # Correlations of two sketches' detail.

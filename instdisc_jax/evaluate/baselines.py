@@ -8,8 +8,9 @@ from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.evaluate import knn, labelled, readout, results
+from instdisc_jax.gallery import voting
 from instdisc_jax.runs import embedding
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
@@ -34,11 +35,11 @@ def left_out_accuracy(
     points: Float[np.ndarray, "n F"], labels: Int[np.ndarray, " n"], most_k: int, temperature: float
 ) -> float:
     """Returns the top-1 kNN accuracy, in percent, of each labelled row against the others."""
-    k = knn.default_k(int((labels >= 0).sum()), most_k)
-    return results.accuracy(knn.leave_one_out(points, labels, k, temperature), labels)["top1"]
+    k = voting.default_k(int((labels >= 0).sum()), most_k)
+    return results.accuracy(voting.leave_one_out(points, labels, k, temperature), labels)["top1"]
 
 
-def compare(run: Run, dataset: Dataset) -> str:
+def compare(run: Snapshot, dataset: Dataset) -> str:
     config, splits = run.settings, (dataset.train, labelled.test_split(dataset))
     labels = [labelled.all_labels(split) for split in splits]
     labelled.review(dataset, labels[0], labels[1], dataset.train)

@@ -8,6 +8,7 @@ from jaxtyping import Int
 
 from instdisc_jax import devices
 from instdisc_jax.evaluate import labelled, results, solver
+from instdisc_jax.gallery import voting
 
 CS = (0.1, 1.0, 10.0, 100.0, 1000.0)  # For standardised features.
 
@@ -27,7 +28,7 @@ def classify(
     cs: Sequence[float] = CS,
 ) -> tuple[Int[np.ndarray, "Q 5"], dict[str, Any]]:
     """Chooses C by cross-validation in `train`, fits all of it, and ranks the classes of `test`."""
-    classes, labels = labelled.renumbered(train.labels)
+    classes, labels = voting.renumbered(train.labels)
     data, folds = standardised(train), labelled.folds(labels, seed)
 
     def fit(labels: Int[np.ndarray, " N"], cs: Sequence[float]) -> solver.Weights:

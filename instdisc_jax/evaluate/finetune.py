@@ -9,22 +9,23 @@ from jaxtyping import Array, Float, Int
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset
 from instdisc_jax.evaluate import labelled, results, supervised
+from instdisc_jax.gallery import voting
 from instdisc_jax.method.arithmetic import dot
 from instdisc_jax.models import encoder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 EPOCHS = 70
 _RATE, _SCRATCH_RATE = 0.01, 0.1  # The paper's; and the usual one, so that the rival is fair.
 
 
 def classify(
-    run: Run, dataset: Dataset, fraction: float, seed: int, epochs: int
+    run: Snapshot, dataset: Dataset, fraction: float, seed: int, epochs: int
 ) -> tuple[Int[np.ndarray, "Q 5"], Int[np.ndarray, " Q"], dict[str, Any]]:
     """Returns the ranked classes of the evaluation images, their labels, and details."""
     test, labels = labelled.test_split(dataset), labelled.all_labels(dataset.train)
     notes = labelled.review(dataset, labels, labelled.all_labels(test), dataset.train)
     chosen = labelled.balanced(labels, fraction, seed)
-    classes, labels = labelled.renumbered(np.where(chosen, labels, -1))
+    classes, labels = voting.renumbered(np.where(chosen, labels, -1))
     bare = dataclasses.replace(run.architecture, head="none", frozen=False, seed=seed)
     untrained = encoder.build(bare, training=True)
 
@@ -35,7 +36,7 @@ def classify(
         logits = dot("bf,fk->bk", outputs["pooled"], params["kernel"]) + params["bias"]
         return logits[None], {"stats": stats}
 
-    def attempt(start: Run | encoder.Encoder, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    def attempt(start: Snapshot | encoder.Encoder, rate: float) -> tuple[np.ndarray, np.ndarray]:
         kernel = np.zeros((untrained.width, len(classes)), np.float32)
         trees = start.params, start.stats
         params, stats = ({k: x[k] for k in x if k == "backbone"} for x in trees)

@@ -12,7 +12,7 @@ from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import once
+from instdisc_jax.gallery import once
 from instdisc_jax.runs.embedding import Embedder
 
 log = logging.getLogger(__name__)
@@ -150,14 +150,6 @@ def examples(embedder: Embedder, split: Split) -> Examples:
     valid = devices.from_all_hosts(valid)
     loading.require_most(split, valid)
     return Examples(values, np.where(valid, all_labels(split), -1))
-
-
-def renumbered(
-    labels: Int[np.ndarray, " N"],
-) -> tuple[Int[np.ndarray, " K"], Int[np.ndarray, " N"]]:
-    """Returns the classes that occur, and each label's index among them."""
-    classes = np.unique(labels[labels >= 0])
-    return classes, np.where(labels >= 0, np.searchsorted(classes, labels), -1).astype(np.int32)
 
 
 def _place_in_class(labels: Int[np.ndarray, " N"], seed: int) -> Int[np.ndarray, " N"]:

@@ -9,17 +9,18 @@ from jaxtyping import Array, Float, Int
 from instdisc_jax import devices
 from instdisc_jax.data.split import Split
 from instdisc_jax.evaluate import cached, labelled, results, solver, supervised
+from instdisc_jax.gallery import voting
 from instdisc_jax.method.arithmetic import dot
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.embedding import flatten
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 EPOCHS = 100
 RATES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # For standardised features and a batch of 256.
 
 
 def classify(
-    run: Run,
+    run: Snapshot,
     layer: str,
     split: Split,
     train: labelled.Examples,
@@ -28,7 +29,7 @@ def classify(
     epochs: int,
 ) -> tuple[Int[np.ndarray, "Q 5"], dict[str, Any]]:
     """Trains a layer for each rate at once, and ranks `test` by the best on a held-out part."""
-    classes, labels = labelled.renumbered(train.labels)
+    classes, labels = voting.renumbered(train.labels)
     data, held = cached.standardised(train), labelled.held_out(labels, seed)
     apply = encoder.build(run.architecture, training=False).apply
 

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import knn, labelled, neighbors, results
+from instdisc_jax.evaluate import knn, labelled, results
+from instdisc_jax.gallery import neighbors
 from instdisc_jax.method import Bank, axis
 from instdisc_jax.method.step import State
 from instdisc_jax.runs.embedding import Embedder

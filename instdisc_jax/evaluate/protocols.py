@@ -10,18 +10,19 @@ import numpy as np
 from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, once, results, whitening
-from instdisc_jax.evaluate.rows import chosen
+from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
+from instdisc_jax.gallery import once, voting
+from instdisc_jax.gallery.rows import chosen
 from instdisc_jax.runs import hosts, layout
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
 PROTOCOLS = "knn", "svm", "linear", "finetune"
 _VARIANTS = {"whole": "whole pictures", "mirror": "mirror images averaged", "whiten": "whitened"}
 
-Embed = Callable[[Run, Dataset, list[Split], Embedder], labelled.Embedded]
+Embed = Callable[[Snapshot, Dataset, list[Split], Embedder], labelled.Embedded]
 Outcome = tuple[np.ndarray, np.ndarray, dict[str, Any], str]  # Ranking, labels, details, method.
 
 
@@ -43,7 +44,7 @@ class Request:
     whole: bool | None = None
 
 
-def settings_of(run: Run, request: Request) -> dict[str, Any]:
+def settings_of(run: Snapshot, request: Request) -> dict[str, Any]:
     """Returns all that the result depends on. Refuses flags that the protocol would ignore."""
     protocol, settings = request.protocol, run.settings.eval
     if protocol not in PROTOCOLS:
@@ -80,11 +81,13 @@ def settings_of(run: Run, request: Request) -> dict[str, Any]:
     return asked | ({"temperature": settings.temperature} if protocol == "knn" else {})
 
 
-def _afresh(run: Run, _: Dataset, splits: list[Split], embedder: Embedder) -> labelled.Embedded:
+def _afresh(
+    run: Snapshot, _: Dataset, splits: list[Split], embedder: Embedder
+) -> labelled.Embedded:
     return labelled.Embedded([labelled.examples(embedder, split) for split in splits])
 
 
-def evaluate(run: Run, request: Request, embed: Embed = _afresh) -> results.Result:
+def evaluate(run: Snapshot, request: Request, embed: Embed = _afresh) -> results.Result:
     """Returns the result. `gallery.evaluating` has the `embed` that finds copies."""
     with hosts.together():
         asked = settings_of(run, request)
@@ -118,7 +121,7 @@ def evaluate(run: Run, request: Request, embed: Embed = _afresh) -> results.Resu
     return result
 
 
-def _embedder(run: Run, asked: dict[str, Any], whole: bool) -> Embedder:
+def _embedder(run: Snapshot, asked: dict[str, Any], whole: bool) -> Embedder:
     return dataclasses.replace(run.embedder(asked["layer"], whole), mirror="mirror" in asked)
 
 
@@ -129,11 +132,11 @@ def _leaks(embedded: labelled.Embedded) -> dict[str, int]:
     return {"copies_in_training": int(embedded.leaked[embedded.examples[1].labels >= 0].sum())}
 
 
-def _voters(run: Run, asked: dict[str, Any], labels: np.ndarray) -> int:
-    return asked.get("k") or knn.default_k(int((labels >= 0).sum()), run.settings.eval.k)
+def _voters(run: Snapshot, asked: dict[str, Any], labels: np.ndarray) -> int:
+    return asked.get("k") or voting.default_k(int((labels >= 0).sum()), run.settings.eval.k)
 
 
-def _leave_one_out(run: Run, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
+def _leave_one_out(run: Snapshot, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
     """Classifies each whole picture of the only split by the others, as `classify` does."""
     (examples,), originals, _ = embed(run, dataset, [dataset.train], _embedder(run, asked, True))
     originals = np.arange(len(examples.labels)) if originals is None else originals
@@ -144,11 +147,11 @@ def _leave_one_out(run: Run, dataset: Dataset, asked: dict[str, Any], embed: Emb
     rows = np.flatnonzero(examples.labels >= 0)
     points, labels = chosen(devices.from_all_hosts(examples.values), rows), examples.labels[rows]
     k = min(_voters(run, asked, labels), len(rows) - 1)
-    ranked = knn.leave_one_out(points, labels, k, asked["temperature"])
+    ranked = voting.leave_one_out(points, labels, k, asked["temperature"])
     return ranked, labels, {"k": k, "notes": notes}, f"kNN, leaving each picture out, k = {k}"
 
 
-def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
+def _frozen(run: Snapshot, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
     embedder, split, leaks = _embedder(run, asked, "whole" in asked), dataset.train, {}
     if asked.get("bank"):
         split, train = _bank(run, dataset)
@@ -179,7 +182,7 @@ def _frozen(run: Run, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> 
     return ranked, test.labels, details | leaks | {"notes": notes}, method
 
 
-def _bank(run: Run, dataset: Dataset) -> tuple[Split, labelled.Examples]:
+def _bank(run: Snapshot, dataset: Dataset) -> tuple[Split, labelled.Examples]:
     """Returns the images that the run trained on, and their rows of the bank with their labels."""
     split = dataset.with_ids(layout.read_ids(run.path), layout.read_manifest(run.path).fingerprint)
     if split:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, UInt8
 from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Split
-from instdisc_jax.evaluate.whitening import whitening_matrix
+from instdisc_jax.gallery.whitening import whitening_matrix
 from instdisc_jax.method import Augmentation
 from instdisc_jax.method.step import Weights
 from instdisc_jax.runs.embedding import Embedder

@@ -18,7 +18,7 @@ from instdisc_jax.method import Augmentation, losses, optim
 from instdisc_jax.method.step import Batch, State, descend, images_of, init_descent, step_keys
 from instdisc_jax.models.encoder import Pixels, Weights
 from instdisc_jax.progress import Progress
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.settings.resolve import stored_size
 
 # From params, stats, pixels and a key: S classifiers' logits, and any new parts of the state.
@@ -28,7 +28,7 @@ _BATCH_SIZE = 256
 
 
 def fit(
-    run: Run,
+    run: Snapshot,
     split: Split,
     labels: Int[np.ndarray, " N"],
     forward: Forward,

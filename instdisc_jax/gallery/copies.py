@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-from instdisc_jax.evaluate import once
-from instdisc_jax.evaluate.neighbors import unit
-from instdisc_jax.evaluate.once import Originals
-from instdisc_jax.evaluate.rows import Rows
+from instdisc_jax.gallery import once
+from instdisc_jax.gallery.neighbors import unit
+from instdisc_jax.gallery.once import Originals
+from instdisc_jax.gallery.rows import Rows
 from instdisc_jax.gallery.sketches import SIDE, WHOLE
 
 Pairs = Int[np.ndarray, "2 n"]

@@ -19,7 +19,7 @@ from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import archive, filling, sketches
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def sample(count: int, most: int) -> Int[np.ndarray, " n"]:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def of(run: Run, source: str | None = None) -> Gallery:
+def of(run: Snapshot, source: str | None = None) -> Gallery:
     """Returns the gallery of `source`. By default that is the run's pictures or, if it has none,
     the last source given here.
     """
@@ -80,7 +80,7 @@ def of(run: Run, source: str | None = None) -> Gallery:
     return gallery
 
 
-def other(run: Run, source: str) -> Gallery:
+def other(run: Snapshot, source: str) -> Gallery:
     """Returns the gallery of `source`, without making it an imported run's default."""
     try:
         dataset = run.open(source, strict=False)
@@ -107,7 +107,7 @@ def other(run: Run, source: str) -> Gallery:
     return refresh(run, dataset)
 
 
-def refresh(run: Run, dataset: Dataset, embedder: Embedder | None = None) -> Gallery:
+def refresh(run: Snapshot, dataset: Dataset, embedder: Embedder | None = None) -> Gallery:
     """Returns the dataset's gallery. Embeds new and changed pictures, or all for new weights.
 
     `embedder` may be one of the run's for another layer or framing, which is stored apart.
@@ -127,7 +127,7 @@ def features(workdir: epath.Path, dataset: Dataset, embedder: Embedder, weights:
     return _fill(filling.Slot(workdir, "galleries/features.npz", key), dataset, embedder)
 
 
-def adopt(run: Run, features: Gallery, embeddings: Float[np.ndarray, "n D"]) -> None:
+def adopt(run: Snapshot, features: Gallery, embeddings: Float[np.ndarray, "n D"]) -> None:
     """Stores the run's `embeddings` of the pictures of `features`, in place of those features."""
     assert features.dataset
     slot = _slot(run, features.dataset.source)
@@ -167,7 +167,7 @@ def _checksum(weights: Any, white_level: float) -> int:
     return checksum
 
 
-def _slot(run: Run, source: str, embedder: Embedder | None = None) -> filling.Slot:
+def _slot(run: Snapshot, source: str, embedder: Embedder | None = None) -> filling.Slot:
     usual = _recipe(run.embedder(whole=True))
     recipe = _recipe(embedder) if embedder else usual
     if recipe == usual and source == run.settings.data.source:

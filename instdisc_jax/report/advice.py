@@ -6,7 +6,7 @@ import os
 import shlex
 
 from instdisc_jax.config import flatten, preset
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.settings.keys import AUTO, KEYS
 from instdisc_jax.settings.resolve import with_views
 from instdisc_jax.training import recipe
@@ -17,7 +17,7 @@ _LONGER = 3  # Times the run's epochs.
 _GIVEN_OTHERWISE = ("data.source", "init", "train.epochs", "train.minutes")
 
 
-def recipe_flags(run: Run) -> list[str]:
+def recipe_flags(run: Snapshot) -> list[str]:
     """Returns the flags that repeat the run's recipe: the closest preset, and what differs.
 
     What that preset leaves automatic is chosen anew or comes from --init, except for unusual views.
@@ -40,7 +40,7 @@ def recipe_flags(run: Run) -> list[str]:
     return min(map(flags, _PRESETS), key=len)
 
 
-def advice(run: Run, kind: str, source: str) -> list[tuple[str, str]]:
+def advice(run: Snapshot, kind: str, source: str) -> list[tuple[str, str]]:
     """Returns words and a command for each thing to try. Each new run has its own directory."""
 
     def train(name: str, *flags: str) -> str:

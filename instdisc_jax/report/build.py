@@ -12,13 +12,13 @@ from jaxtyping import Int
 
 from instdisc_jax.data.split import EVALUATION_SPLITS
 from instdisc_jax.duplicates import groups as duplicates
-from instdisc_jax.evaluate import once, results
-from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
-from instdisc_jax.gallery import copies, projection, store, thumbnails
+from instdisc_jax.evaluate import results
+from instdisc_jax.gallery import copies, once, projection, store, thumbnails
+from instdisc_jax.gallery.neighbors import NEIGHBORS, Nearest, others
 from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.report import evidence, findings, history, page, verdict
 from instdisc_jax.runs import layout
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     flags: tuple[str, ...] = ()  # What else a command needs to open the run in the same way.
 
 
-def render(run: Run, request: Request) -> str:
+def render(run: Snapshot, request: Request) -> str:
     """Returns the page's HTML."""
     log.info("Embedding the pictures.")
     gallery = store.of(run, request.gallery)
@@ -81,11 +81,11 @@ def render(run: Run, request: Request) -> str:
     return page.render(data, _thumbnails(galleries, shown, compared, budget))
 
 
-def _source(run: Run, gallery: Gallery) -> str:
+def _source(run: Snapshot, gallery: Gallery) -> str:
     return gallery.dataset.source if gallery.dataset else run.settings.data.source
 
 
-def _about(run: Run, request: Request, galleries: list[Gallery]) -> dict[str, Any]:
+def _about(run: Snapshot, request: Request, galleries: list[Gallery]) -> dict[str, Any]:
     """Returns what the page says of the collections and the run. Its commands work anywhere."""
     gallery, source = galleries[0], _source(run, galleries[0])
     collections, start = [], 0

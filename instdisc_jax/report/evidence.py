@@ -16,7 +16,7 @@ from instdisc_jax.gallery import store
 from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.report.views import augmented_views
 from instdisc_jax.runs.embedding import Embedder, untrained
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 OURS, UNTRAINED, PIXELS = "this encoder", "the encoder untrained", "raw pixels"
 GUESS = "a guess of the commonest label"
@@ -67,7 +67,7 @@ def _agreement(
     return float(100 * ((found @ points.T).argmax(1) == np.arange(len(views))).mean())
 
 
-def _accuracies(run: Run, pictures: Split, points: dict[str, np.ndarray]) -> dict[str, float]:
+def _accuracies(run: Snapshot, pictures: Split, points: dict[str, np.ndarray]) -> dict[str, float]:
     """Returns the kNN accuracy of each encoder's points and of the baselines."""
     labels, settings = pictures.labels(), run.settings
     known = labels[labels >= 0]
@@ -81,7 +81,7 @@ def _accuracies(run: Run, pictures: Split, points: dict[str, np.ndarray]) -> dic
 
 
 def gather(
-    run: Run, gallery: Gallery, rows: Int[np.ndarray, " n"]
+    run: Snapshot, gallery: Gallery, rows: Int[np.ndarray, " n"]
 ) -> tuple[Evidence, dict[int, UInt8[np.ndarray, "V S S 3"]]]:
     """Returns the evidence from a sample of `rows`, and augmented views of a few of them."""
     settings, area = run.settings, run.settings.data.image_size**2

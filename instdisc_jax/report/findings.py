@@ -7,11 +7,12 @@ from jaxtyping import Float, Int
 from threadpoolctl import threadpool_limits
 
 from instdisc_jax.duplicates.groups import Group
-from instdisc_jax.evaluate.neighbors import NEIGHBORS, Nearest, others
-from instdisc_jax.evaluate.once import Originals
-from instdisc_jax.gallery import clustering, labelling, sketches, store
-from instdisc_jax.gallery import outliers as scoring
+from instdisc_jax.gallery import sketches, store
+from instdisc_jax.gallery.neighbors import NEIGHBORS, Nearest, others
+from instdisc_jax.gallery.once import Originals
 from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.jobs import clustering, labelling
+from instdisc_jax.jobs import outliers as scoring
 
 _LEAST_LISTED, _BINS = 60, 40
 _FAR_OUT = 3  # Interquartile ranges above the upper quartile: Tukey's outer fence.

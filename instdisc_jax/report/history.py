@@ -7,7 +7,7 @@ from jaxtyping import UInt8
 
 from instdisc_jax.gallery import thumbnails
 from instdisc_jax.runs import metrics
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 Curves = dict[str, list[tuple[float, float]]]  # Epochs and values, by the metric's key.
 
@@ -24,7 +24,7 @@ _TITLES = {
 }
 
 
-def curves(run: Run) -> Curves:
+def curves(run: Snapshot) -> Curves:
     """Returns the metrics up to the run's step, rounded as the page and the verdict quote them."""
     records, found = [x for x in metrics.read(run.path) if x["step"] <= run.step], {}
     for key in _TITLES:
@@ -36,7 +36,7 @@ def curves(run: Run) -> Curves:
 
 
 def of(
-    run: Run, found: Curves, views: dict[int, UInt8[np.ndarray, "V S S 3"]]
+    run: Snapshot, found: Curves, views: dict[int, UInt8[np.ndarray, "V S S 3"]]
 ) -> dict[str, Any] | None:
     """Returns what the Training view shows, or None for a run that took no training step."""
     if not run.settings.data.source or not run.step:

@@ -7,7 +7,7 @@ import numpy as np
 from instdisc_jax.report.advice import advice
 from instdisc_jax.report.evidence import GUESS, OURS, UNTRAINED, Evidence
 from instdisc_jax.report.history import Curves
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 _LEAST_PICTURES = 20
 _SETTLED_STEPS = 40  # Before them, BatchNorm's statistics alone can make all embeddings alike.
@@ -36,7 +36,7 @@ def _has_risen(losses: list[float]) -> bool:
     return len(losses) > 1 and bool(np.mean(losses[-part:]) > np.mean(losses[:part]))
 
 
-def _kind(run: Run, evidence: Evidence, losses: list[float]) -> str:
+def _kind(run: Snapshot, evidence: Evidence, losses: list[float]) -> str:
     accuracy, agreement, moved = evidence.accuracy, evidence.agreement, evidence.moved
     early = moved is not None and run.step < _SETTLED_STEPS
     if moved is not None and moved < _LEAST_MOVED:
@@ -82,7 +82,7 @@ def _facts(evidence: Evidence, losses: list[float]) -> list[str]:
     return facts
 
 
-def of(run: Run, evidence: Evidence, curves: Curves, source: str) -> dict[str, Any]:
+def of(run: Snapshot, evidence: Evidence, curves: Curves, source: str) -> dict[str, Any]:
     """Returns the verdict's kind, headline, facts and advice."""
     # With a ramp, runs of format 2 logged a loss that rose although all was well.
     losses = [] if run.settings.loss.ramp else [loss for _, loss in curves.get("loss", [])]

@@ -18,12 +18,12 @@ from jaxtyping import Bool, Float
 from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
-from instdisc_jax.evaluate.neighbors import others, unit
-from instdisc_jax.evaluate.whitening import whitening_matrix
 from instdisc_jax.gallery import store
+from instdisc_jax.gallery.neighbors import others, unit
+from instdisc_jax.gallery.whitening import whitening_matrix
 from instdisc_jax.method.step import Weights
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ def adapt(
     return Adapted(head, _embedded(pooled, head, weights[0]["head"]), valid, features)
 
 
-def store_gallery(run: Run, features: store.Gallery) -> None:
+def store_gallery(run: Snapshot, features: store.Gallery) -> None:
     """Stores the gallery of a run whose frozen backbone gave `features`, with no second pass."""
     embeddings = _embedded(features.embeddings, run.stats["head"], run.params["head"])
     store.adopt(run, features, embeddings)

@@ -14,20 +14,22 @@ from instdisc_jax.method.step import State, Weights
 from instdisc_jax.models import vit
 from instdisc_jax.runs import checkpoint
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.run import Pretrained, Run, load
+from instdisc_jax.runs.snapshot import Pretrained, Snapshot, load
 from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import adapting, recipe
 from instdisc_jax.training.resuming import same_images
 
 
-def parent(init: str) -> Run | Pretrained | None:
+def parent(init: str) -> Snapshot | Pretrained | None:
     """Returns the run or the pretrained model that `init` names."""
     if not init:
         return None
     return importing.read(init) if importing.is_model(init) else load(init)
 
 
-def _inherited_weights(s: Settings, parent: Run | Pretrained, with_head: bool) -> list[Weights]:
+def _inherited_weights(
+    s: Settings, parent: Snapshot | Pretrained, with_head: bool
+) -> list[Weights]:
     """Returns params and stats: the parent's backbone, and its head or a new one."""
     weights = []
     for new, old in zip(recipe.untrained(s), (parent.params, parent.stats), strict=True):
@@ -42,7 +44,11 @@ def _inherited_weights(s: Settings, parent: Run | Pretrained, with_head: bool) -
 
 
 def first_state(
-    s: Settings, path: epath.Path, dataset: Dataset, split: Split, parent: Run | Pretrained | None
+    s: Settings,
+    path: epath.Path,
+    dataset: Dataset,
+    split: Split,
+    parent: Snapshot | Pretrained | None,
 ) -> tuple[State, Gallery | None]:
     """Returns the mapped state of a new run, and its frozen features if they were stored.
 
@@ -54,7 +60,7 @@ def first_state(
     theirs = parent.settings.model
     keeps_head = (s.model.head, s.model.dim) == (theirs.head, theirs.dim) and s.train.epochs > 0
     weights, features = _inherited_weights(s, parent, keeps_head), None
-    if keeps_head and isinstance(parent, Run) and same_images(split, parent.path):
+    if keeps_head and isinstance(parent, Snapshot) and same_images(split, parent.path):
         rows, valid = devices.take_share(parent.bank), np.ones(1, bool)
     elif s.model.head == "adapter" and not keeps_head:
         weights[1]["head"], rows, valid, features = adapting.adapt(s, path, dataset, split, weights)

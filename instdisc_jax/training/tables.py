@@ -16,7 +16,7 @@ from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import Diverged, InputError
 from instdisc_jax.evaluate import labelled, protocols, results
 from instdisc_jax.runs import checkpoint, hosts
-from instdisc_jax.runs.run import load
+from instdisc_jax.runs.snapshot import load
 from instdisc_jax.training import recipe
 from instdisc_jax.training.train import train_on
 

@@ -24,7 +24,7 @@ from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.gallery import store
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, hosts, layout
-from instdisc_jax.runs.run import load
+from instdisc_jax.runs.snapshot import load
 from instdisc_jax.settings.keys import AUTO, HUB, Settings, Values
 from instdisc_jax.settings.resolve import DataFacts, has_stem, resolve
 from instdisc_jax.training import adapting, budget, loop, recipe, resuming, signals, starting

@@ -16,7 +16,7 @@ from instdisc_jax.cli import main
 from instdisc_jax.convert import importing
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.report import build
-from instdisc_jax.runs.run import Pretrained, load
+from instdisc_jax.runs.snapshot import Pretrained, load
 
 LABEL = "=<img src=x onerror=alert(1)>"
 HOSTILE = "train/red/=1+1 <b>&'x' \"#%,.png"

@@ -9,17 +9,17 @@ from jaxtyping import Bool
 from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
-from instdisc_jax.evaluate import labelled, neighbors, once
+from instdisc_jax.evaluate import labelled
 from instdisc_jax.evaluate.labelled import Examples
-from instdisc_jax.gallery import copies, sketches, store
+from instdisc_jax.gallery import copies, neighbors, once, sketches, store
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.run import Run
+from instdisc_jax.runs.snapshot import Snapshot
 
 _CHUNK = 1024  # Pictures opened at a time.
 
 
 def embedded(
-    run: Run, dataset: Dataset, splits: list[Split], embedder: Embedder
+    run: Snapshot, dataset: Dataset, splits: list[Split], embedder: Embedder
 ) -> labelled.Embedded:
     """Takes the features from the gallery, if that sees pictures in the same way."""
     usual = embedder.layer == "embedding" and not embedder.mirror

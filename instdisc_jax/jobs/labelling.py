@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.evaluate import knn, neighbors, once
-from instdisc_jax.evaluate.neighbors import unit
-from instdisc_jax.evaluate.rows import Points
+from instdisc_jax.gallery import neighbors, once
+from instdisc_jax.gallery.neighbors import unit
+from instdisc_jax.gallery.rows import Points
 from instdisc_jax.gallery.store import sample
 
 log = logging.getLogger(__name__)
@@ -88,8 +88,8 @@ def doubts(
     for block, (similarity, near) in neighbors.blocks(points, points, k + 1):
         itself = near == np.arange(*block.indices(len(voting)))[:, None]
         voters = np.where(itself | (near < 0), -1, given[near])
-        ranked, shares = knn.vote(similarity, voters, _TEMPERATURE, len(sizes))
-        weights = knn.weights(similarity, voters, _TEMPERATURE)
+        ranked, shares = voting.vote(similarity, voters, _TEMPERATURE, len(sizes))
+        weights = voting.weights(similarity, voters, _TEMPERATURE)
         part = slice(*np.searchsorted(places, [block.start, block.stop]))
         own = places[part] - block.start
         suggested[part], winning[part] = ranked[own, 0], shares[own, 0]

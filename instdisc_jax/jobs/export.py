@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 from etils import epath
 from jaxtyping import Float
 
-from instdisc_jax.evaluate.neighbors import NEIGHBORS, others
+from instdisc_jax.data.spreadsheet import readable
 from instdisc_jax.gallery import archive, projection, thumbnails
-from instdisc_jax.gallery.spreadsheet import readable
+from instdisc_jax.gallery.neighbors import NEIGHBORS, others
 from instdisc_jax.gallery.store import Gallery
 
 _THUMBNAIL_BYTES = 3000

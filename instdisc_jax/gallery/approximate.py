@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.evaluate.rows import Points
+from instdisc_jax.gallery.rows import Points
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ import numpy as np
 import scipy  # It loads `scipy.sparse` on first use, which spares other commands the wait.
 from jaxtyping import Float, Int
 
-from instdisc_jax.evaluate import once
-from instdisc_jax.evaluate.neighbors import nearest, others, unit
-from instdisc_jax.evaluate.rows import Points, chosen
+from instdisc_jax.gallery import once
+from instdisc_jax.gallery.neighbors import nearest, others, unit
+from instdisc_jax.gallery.rows import Points, chosen
 
 MOST_CLUSTERS = 10_000
 _MOST_FITTED = 20_000  # Pictures, or ten for each cluster. The others join the nearest centre.

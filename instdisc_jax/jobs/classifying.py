@@ -11,9 +11,8 @@ from jaxtyping import Int
 from instdisc_jax.data.labels import number
 from instdisc_jax.data.names import match_classes
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import knn, once
-from instdisc_jax.evaluate.rows import chosen
-from instdisc_jax.gallery import copies
+from instdisc_jax.gallery import copies, once, voting
+from instdisc_jax.gallery.rows import chosen
 from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.settings.keys import Settings
 
@@ -88,13 +87,13 @@ def classify(
     count = int((labels >= 0).sum())
     if count < 2:
         raise InputError("The labelled pictures are all copies of one; label others too.")
-    k = k or knn.default_k(count, settings.eval.k)
+    k = k or voting.default_k(count, settings.eval.k)
     log.info("The %d nearest of %d labelled pictures vote.", min(k, count), count)
     rows, places = once.distinct(found.asked)
     tested = bool(actual) & (once.labels(found.asked, asked.labels)[rows] >= 0)
     points, queries = known.gallery.embeddings, chosen(asked.gallery.embeddings, rows)
     left_out = np.where(tested, found.twins[rows], -1)
-    vote = knn.elect(points, labels, queries, k, settings.eval.temperature, left_out)
+    vote = voting.elect(points, labels, queries, k, settings.eval.temperature, left_out)
     winners, shares = vote.ranked[places, 0].tolist(), vote.shares[places, 0].tolist()
     result = [
         {"id": name, "label": known.classes[label], "confidence": round(min(share, 1), 4)}

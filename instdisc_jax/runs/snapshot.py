@@ -37,7 +37,7 @@ class Pretrained(NamedTuple):
     bank: Float[np.ndarray, "N D"]  # Mostly of no rows.
 
 
-class Run:
+class Snapshot:
     """Public: `config`, `step`, `ids`, `bank` and `embed`."""
 
     def __init__(self, path: epath.Path, manifest: layout.Manifest, step: int, trusted: bool):
@@ -122,7 +122,7 @@ class _RaisingSplit(Split):
 
 def load(
     workdir: str | os.PathLike[str], step: int | None = None, *, trust_code: bool = False
-) -> Run:
+) -> Snapshot:
     """Opens the run at `step`, or at its newest sound checkpoint.
 
     Without `trust_code`, a run that names outside code gives its config, ids and bank alone.
@@ -130,7 +130,7 @@ def load(
     path = paths.locate(workdir)
     manifest = layout.read_manifest(path)
     if step is None:
-        return checkpoint.newest(path, lambda step: Run(path, manifest, step, trust_code))[1]
+        return checkpoint.newest(path, lambda step: Snapshot(path, manifest, step, trust_code))[1]
     if step not in (kept := checkpoint.steps(path)):
         raise InputError(f"{path} has no checkpoint of step {step}; it has {kept}.")
-    return Run(path, manifest, step, trust_code)
+    return Snapshot(path, manifest, step, trust_code)

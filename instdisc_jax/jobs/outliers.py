@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.evaluate.neighbors import Nearest, nearest_but, others
-from instdisc_jax.evaluate.rows import Points
+from instdisc_jax.gallery.neighbors import Nearest, nearest_but, others
+from instdisc_jax.gallery.rows import Points
 
 _NEIGHBORS = 5
 

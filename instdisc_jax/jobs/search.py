@@ -9,9 +9,9 @@ from jaxtyping import Float
 
 from instdisc_jax.data import readings
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate.neighbors import Nearest, nearest
 from instdisc_jax.gallery import store
-from instdisc_jax.runs.run import Image, Run
+from instdisc_jax.gallery.neighbors import Nearest, nearest
+from instdisc_jax.runs.snapshot import Image, Snapshot
 
 MOST_MATCHES = 2_000_000  # For all queries together.
 
@@ -21,7 +21,7 @@ class Query(NamedTuple):
     embedding: Float[np.ndarray, " D"] | None  # None if the name is a gallery picture's id.
 
 
-def embed_queries(run: Run, given: Sequence[Image]) -> list[Query]:
+def embed_queries(run: Snapshot, given: Sequence[Image]) -> list[Query]:
     """Returns a query for each file, array or id, and for each picture in a folder."""
     named = {n: os.fspath(x) for n, x in enumerate(given) if isinstance(x, str | os.PathLike)}
     places = [n for n in range(len(given)) if n not in named or os.path.isfile(named[n])]

@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 from tqdm import tqdm
 
 from instdisc_jax import devices
-from instdisc_jax.evaluate import approximate
-from instdisc_jax.evaluate.rows import Points
+from instdisc_jax.gallery import approximate
+from instdisc_jax.gallery.rows import Points
 from instdisc_jax.method import axis, hardware, normalize
 from instdisc_jax.method.arithmetic import dot, unpack
 

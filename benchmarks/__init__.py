@@ -1,1 +1,1 @@
-"""One module for each figure in the docs. Run from the checkout: python -m benchmarks.NAME."""
+"""The figures of docs/results.md. Run from the checkout: python -m benchmarks.NAME."""

@@ -6,7 +6,17 @@
 #   benchmarks/gpu.sh [--rehearse] [--only=PIECE,...] [--batch=N] CIFAR10_FOLDER PHOTO_FOLDER [--config.KEY=VALUE ...]
 #
 # CIFAR10_FOLDER has train/CLASS/ and test/CLASS/; PHOTO_FOLDER has thousands of JPEG photos.
-# The first three pieces are the demo, the ResNet-50 step beside the tuned peer, and cifar10_fast.
+# The pieces, in order:
+#   smoke                  that JAX and PyTorch find the card; the demo on it
+#   resnet50               the step beside the tuned peer, and its share of the peak FLOP/s
+#   cifar10_fast           that preset's time and kNN accuracy
+#   photos                 training from JPEG files, against synthetic data
+#   original               the step with per-image negatives, ours and the original's way
+#   resnet18, compact      the step on small images, beside the tuned peer
+#   rows                   the step with 100 million rows, on an 80 GB card
+#   presets                that every preset takes two steps
+#   cifar10, classifiers   the paper's CIFAR-10 run: time, and kNN, SVM and linear accuracy
+#   cifar10_best           that preset's time and kNN accuracy
 # Each piece appends its figures to runs/gpu/results.txt, and is passed over from then on.
 # With --only, a piece is stopped within 9 minutes, with exit status 75; the same command goes on.
 # --batch is that of the ResNet-50 pieces, 256 by default; lower it if the card runs out of memory.

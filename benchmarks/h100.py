@@ -2,6 +2,11 @@
 
 Prints one card's memory, kernels and traffic. They are the compiler's plans and our estimates, and
 are not a speed. `make h100 ARGS=...` installs the compiler and runs this.
+
+Memory is one program's arguments, results and temporaries. It leaves out cuDNN's workspaces, the
+CUDA context and the buffers between cards, and JAX takes only 75% of a card unless
+XLA_PYTHON_CLIENT_MEM_FRACTION says otherwise. On a real card the compiler times its choices, and
+may choose other kernels.
 """
 
 import collections

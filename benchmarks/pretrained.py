@@ -1,8 +1,6 @@
 """Pretrained encoders on three sets: frozen, frozen and whitened, and adapted.
 
-cache    embeds seeded samples of the sets that are given; the next two stages do so as needed
-quality  kNN, clustering and outliers, on the cached features
-longer   what further training adds to adapting, on the first set that is given
+quality  kNN, clustering and outliers, on seeded samples whose features are kept in --cache
 time     `train --init` against embedding once, on a folder of the first set's sample
 """
 
@@ -16,7 +14,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
-from benchmarks import features, further
+from benchmarks import features
 from benchmarks.measuring import instdisc, parser, seconds, sized
 from instdisc_jax import devices
 from instdisc_jax.evaluate import whitening
@@ -114,7 +112,7 @@ def time(model: str, found: features.Sample, count: int) -> None:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("stage", choices=("cache", "quality", "longer", "time"))
+    options.add_argument("stage", choices=("quality", "time"))
     options.add_argument("--clothes", help="the folder of clothing-dataset-small")
     options.add_argument("--steel", help="NEU-DET's folder IMAGES")
     options.add_argument("--cifar100", help="a folder with train/CLASS and test/CLASS")
@@ -132,15 +130,9 @@ def main() -> None:
             time(model, features.sample(*first), given.count)
             continue
         sets = {name: features.pooled(given.cache, model, name, x) for name, x in sources.items()}
-        if given.stage != "cache":
-            names = [*(f"kNN, k = {k}" for k in KS), "KMeans", "cluster"]
-            more = ["One class normal", "One class new", "kNN on the other sets"]
-            row(model, "", *names, *(more if given.stage == "quality" else []))
-        if given.stage == "quality":
-            quality(sets)
-        if given.stage == "longer":
-            for name, points in further.variants(given.cache, model, *first):
-                row(first[0], name, *scores(points, sets[first[0]]))
+        names = [*(f"kNN, k = {k}" for k in KS), "KMeans", "cluster"]
+        row(model, "", *names, "One class normal", "One class new", "kNN on the other sets")
+        quality(sets)
 
 
 if __name__ == "__main__":

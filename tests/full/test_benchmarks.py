@@ -21,11 +21,9 @@ from instdisc_jax.cli import main
 
 # The arguments of each, and words that it prints at its end.
 BENCHMARKS = {
-    "ablation": ("", "| Untrained |"),
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
     "copies": ("{trained} {pictures}", "`outliers`: seconds"),
-    "demo": ("", "one-view NCE with Muon"),
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
     "exploring": ("jobs {trained} --only search cluster", "cluster"),
@@ -33,10 +31,8 @@ BENCHMARKS = {
     "folder": (f"{{pictures}} {shlex.join(flags())}", "share the class"),
     "grouping": ("features.npz", "in 3 classes"),
     "host": ("", "Refusing a .png"),
-    "kills": ("--kills=1", "the other exits"),
     "knn": ("", "Memory beyond the bank"),
     "loading": ("{pictures}", "ours, processes"),
-    "losses": ("{pictures} --seconds=0", "clusters | 8 |"),
     "parity": ("{pictures}", "| 1 | "),
     "precision": ("{pictures} --seeds=1 --models {trained}", "The demo in bfloat16"),
     "pretrained": ("quality --clothes={pictures} --models resnet18", "clothes"),

@@ -135,7 +135,7 @@ on_workers() {
     --ssh-flag=-oConnectTimeout=20 --ssh-flag=-oServerAliveInterval=20
 }
 
-# Prints what to make of the slice, and then the API's own words. docs/scaling.md has the table.
+# Prints what to make of the slice, and then the API's own words. The states are those of its v2.
 # Uses "list", as "describe" fails alike for a missing slice and a lost network.
 slice_state() {
   local rows row state initiator code machines

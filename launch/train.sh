@@ -4,7 +4,9 @@
 # Sees a run through: creates the slice, installs this checkout, starts main.py with the arguments
 # after --, and does it all again after each preemption. Deletes the slice when the run ends, well
 # or badly, but never when it cannot tell what became of the run. If this script is interrupted,
-# training goes on; the same command watches it again.
+# training goes on; the same command watches it again. Every restart installs the code as it was
+# when this script began, with the newest dependencies that it allows. A preemption can come without
+# notice, and then costs the steps since the last checkpoint.
 #
 # Exits 0 when the run is finished, 75 when it was stopped or preempted too often, 2 for wrong
 # input and 1 for any other failure.

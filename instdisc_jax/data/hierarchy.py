@@ -1,6 +1,10 @@
 """Reads splits and classes from the paths of pictures, in a folder or an archive.
 
 docs/sources.md lists the layouts. Nothing here touches the disk.
+
+A folder is ambiguous if it has two data sets, two folders for one split, held-out splits with no
+train/, or train/CLASS/ beside a folder of unknown use. An album whose smaller part is a data set is
+all for training.
 """
 
 import collections

@@ -1,6 +1,8 @@
 """Finds the masks that lie beside their photos, as X.png or X_mask.png does beside X.jpg.
 
 Names only pair the files. Pixels decide, since a camera also saves one shot in two formats.
+Only a sample of the pairs is decoded, so a stray file can be taken for what the rest are. Masks
+with soft edges or little flat area are not recognised.
 """
 
 import collections

@@ -1,4 +1,7 @@
-"""Compares two pictures at full size, by making one from the other again."""
+"""Compares two pictures at full size, by making one from the other again.
+
+A copy that was sharpened, or compressed twice, often cannot be made again, and so is `review`.
+"""
 
 import bisect
 import enum

@@ -19,7 +19,8 @@ class Hardware(NamedTuple):
     embedded_pixels: int  # The most in a batch. Beyond it, a CPU only spends memory.
     fused_muon_iterations: int  # Fusing needs full float32 products, which only a CPU gives free.
     loader_processes: bool  # Whether decoding may be worth processes beside the trainer.
-    # Whether to use the forms that save a GPU kernels and trips to memory; see docs/gpu.md.
+    # Whether `activations`, `bank`, `bundles`, `colour` and `moments` use the forms that save a GPU
+    # kernels and trips to memory. They give the plain forms' results, up to rounding.
     gpu_forms: bool = False
 
 

@@ -55,7 +55,8 @@ _CPU = _XLA._replace(
     attention=functools.partial(operations.attention_by_products, jnp.matmul),
     streams=4,
 )
-# In float32 it gains only on a frozen ResNet's 1 × 1 convolutions, and nothing in training.
+# In float32 it gains only on a frozen ResNet's 1 × 1 convolutions, and nothing in training: its
+# gradient for them is slower than XLA's, and its BatchNorm keeps XLA from fusing the passes nearby.
 _ONEDNN = _CPU._replace(convolve_and_finish=convolutions.convolve_and_finish, pointwise_only=True)
 # In bfloat16, a multiplication costs less than moving the data that would save it.
 _ONEDNN_BFLOAT16 = Kernels(

@@ -1,4 +1,8 @@
-"""Our additions to the paper's losses, against a stale bank and against false negatives."""
+"""Our additions to the paper's losses, against a stale bank and against false negatives.
+
+A row is written once an epoch, so it comes from an older encoder. Neither a momentum encoder nor
+refreshing rows outside the batch was a clearly better cure for that than `fresh_keys`.
+"""
 
 import jax
 import jax.numpy as jnp

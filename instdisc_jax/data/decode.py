@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import logging
+import re
 import warnings
 from typing import Any
 
@@ -15,6 +16,8 @@ from instdisc_jax.data.split import Picture, Stored
 
 MAX_PIXELS = 250_000_000
 _REDUCED = {1: 0, 2: 16, 4: 32, 8: 64}  # OpenCV's IMREAD_REDUCED flags, by factor.
+_SIGNATURE = re.compile(rb"\xff\xd8|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
+_DAMAGED = "it is damaged or cut short"
 
 HEIC = ("heic", "heif", "hif")
 READABLE = tuple("jpg jpeg jpe jfif png gif bmp webp avif tif tiff jp2 pbm pgm ppm pnm".split())
@@ -69,6 +72,8 @@ class Photo:
         except Image.DecompressionBombError as error:
             raise Unreadable(too_large) from error
         except Exception as error:  # Pillow's plugins raise all kinds.
+            if _SIGNATURE.match(stored):
+                raise Unreadable(_DAMAGED) from error
             raise Unreadable("it is not a picture" if stored else "it is empty") from error
         self.width, self.height = self._header.size  # As stored, which may be on its side.
         if self.width * self.height > MAX_PIXELS:
@@ -100,7 +105,7 @@ class Photo:
             try:
                 self._decoded = step, self._jpeg(self.stored, step) if jpeg else self._other()
             except Exception as error:
-                raise Unreadable("it is damaged or cut short") from error
+                raise Unreadable(_DAMAGED) from error
         return self._decoded[1]
 
     def _jpeg(self, content: bytes, step: int) -> Picture:

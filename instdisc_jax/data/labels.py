@@ -65,6 +65,31 @@ def slip(classes: list[str]) -> str:
     return ""
 
 
+def _spelling_key(label: str) -> str:
+    """Returns what the label has in common with the forms that a typist or spreadsheet gives it."""
+    if _NUMBER.fullmatch(label):
+        return str(int(label.removesuffix(".0")))
+    return names.folded(label).rstrip(".")
+
+
+def respelt(labels: Sequence[str], earlier: Sequence[str]) -> list[str]:
+    """Returns the labels of an edited list, spelt as they were before: `7` is `007` again.
+
+    `earlier` holds each row's label before the editing. A new label keeps its first spelling.
+    """
+    known, by_key = set(earlier), dict[str, str]()
+    for label in dict.fromkeys([*earlier, *labels]):
+        by_key.setdefault(_spelling_key(label), label)
+
+    @functools.cache
+    def spelt(label: str, own: str) -> str:
+        if _spelling_key(label) == _spelling_key(own):
+            return own
+        return label if label in known else by_key[_spelling_key(label)]
+
+    return list(map(spelt, labels, earlier))
+
+
 def among(classes: list[str], splits: list[set[str]]) -> dict[str, int]:
     """Returns each label's index in `classes`, which it gives by number or by name.
 

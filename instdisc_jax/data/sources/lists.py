@@ -1,7 +1,11 @@
-"""Reads a table of pictures with, if wanted, `label`, `split`, `action` and `cluster` columns."""
+"""Reads a table of pictures with, if wanted, `label`, `split`, `action` and `cluster` columns.
+
+The report's page reads a list by the same rules, in `report/page/rules.js`.
+"""
 
 import collections
 import dataclasses
+import enum
 import logging
 from collections.abc import Callable
 
@@ -12,7 +16,15 @@ from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_LEFT_OUT = ("remove", "drop")  # In the column `action`.
+
+class Action(enum.StrEnum):
+    KEEP = "keep"
+    REVIEW = "review"  # Kept until someone decides.
+    REMOVE = "remove"  # Left out, as a copy of a picture that stays.
+    DROP = "drop"  # Left out, whatever else stays.
+
+
+ACTION_WORDS = {action.value: action for action in Action} | {"delete": Action.DROP}
 
 
 def open_list(table: tables.Table, open_other: Callable[[str], Dataset]) -> Dataset:
@@ -34,21 +46,79 @@ def _dataset(table: tables.Table, ids: list[str], select: Callable[[list[str]], 
     given = table.labels()
     if given is None and len(columns.informative(table.columns)) > 1:
         log.info("%s has no column named label: %s.", table.path, names.abridged(table.columns))
-    labels, splits, actions, clusters = (
-        [labelling.text(cell) for cell in column or [""] * len(ids)]
-        for column in (given, table.splits(), table.column("action"), table.column("cluster"))
-    )
-    labels = _spread_over_clusters(table, labels, clusters)
+    labels, splits = (labelling.texts(x or [""] * len(ids)) for x in (given, table.splits()))
+    # A spreadsheet leaves this column alone, since the report writes it in brackets.
+    earlier = [x[1:-1] if x.startswith("[") else "" for x in _texts(table, "spelling")]
+    if any(earlier):
+        labels = labelling.respelt(labels, earlier)
+    labels = _spread_over_clusters(table, labels, _texts(table, "cluster"))
+    actions = _with_heirs(table, ids, _actions(table))
     listed: dict[str, tuple[str, str, bool]] = {}
     for number, name, label, split, action in zip(
         table.rows, ids, labels, splits, actions, strict=True
     ):
-        values = label, split, action.lower() in _LEFT_OUT
+        values = label, split, _is_left_out(action)
         if listed.setdefault(name, values) != values:
             raise InputError(f"{table.path} lists {name} again in row {number}, with other values.")
     kept = [name for name, (_, _, left_out) in listed.items() if not left_out]
     labels, splits = [listed[x][0] for x in kept], [listed[x][1] for x in kept]
     return listing.dataset(str(table.path), select(kept), labels, splits)
+
+
+def _texts(table: tables.Table, name: str) -> list[str]:
+    return labelling.texts(table.column(name) or [""] * len(table.rows))
+
+
+def _is_left_out(action: Action) -> bool:
+    return action in (Action.REMOVE, Action.DROP)
+
+
+def _actions(table: tables.Table) -> list[Action]:
+    """Returns each row's action. A word that is none keeps its picture."""
+    words = dict(zip(table.rows, map(str.lower, _texts(table, "action")), strict=True))
+    unknown = [number for number, word in words.items() if word and word not in ACTION_WORDS]
+    # Without any of our words, the column is about something else, such as what people are doing.
+    if unknown and not ACTION_WORDS.keys().isdisjoint(words.values()):
+        log.warning(
+            "%s has the action %r in row %d; use keep, review, remove or drop. "
+            "%d such pictures are kept.",
+            table.path,
+            words[unknown[0]],
+            unknown[0],
+            len(unknown),
+        )
+    return [ACTION_WORDS.get(word, Action.KEEP) for word in words.values()]
+
+
+def _originals(table: tables.Table) -> list[int | None]:
+    """Returns the place of the row that each row is a copy of."""
+    if table.column("copy_of") is not None:  # The report's list.
+        places = {name: place for place, name in enumerate(_texts(table, "id")) if name}
+        return [places.get(name) for name in _texts(table, "copy_of")]
+    # In the list of `duplicates`, a group's original is the one that is no kind of copy.
+    rows = list(zip(_texts(table, "group"), _texts(table, "kind"), strict=True))
+    places = {group: place for place, (group, kind) in enumerate(rows) if group and not kind}
+    return [places.get(group) if kind else None for group, kind in rows]
+
+
+def _with_heirs(table: tables.Table, ids: list[str], actions: list[Action]) -> list[Action]:
+    """Keeps the largest copy marked `remove`, where an original and all its copies are left out."""
+    if Action.REMOVE not in actions:
+        return actions
+    actions = actions.copy()
+    copies: dict[int, list[int]] = collections.defaultdict(list)
+    for place, original in enumerate(_originals(table)):
+        if original is None or original == place:
+            continue
+        if actions[place] in (Action.KEEP, Action.REMOVE):
+            copies[original].append(place)
+    sizes = [int(x) if x.isdecimal() else 0 for x in _texts(table, "bytes")]
+    for original, places in copies.items():
+        if all(_is_left_out(actions[place]) for place in (original, *places)):
+            heir = min(places, key=lambda place: (-sizes[place], ids[place]))
+            actions[heir] = Action.KEEP
+            log.info("%s is kept in the place of %s.", ids[heir], ids[original])
+    return actions
 
 
 def _spread_over_clusters(table: tables.Table, labels: list[str], clusters: list[str]) -> list[str]:

@@ -17,8 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 import instdisc_jax
 from benchmarks import folders
 from benchmarks.measuring import instdisc, parser, seconds, sized
-from instdisc_jax.api import Gallery
-from instdisc_jax.gallery import store
+from instdisc_jax.api.gallery import Gallery
 
 SEEDS, CHANGED, STRANGEST = sized(5, 2), 0.05, 50
 KINDS = "exact", "recompressed", "resized"
@@ -41,16 +40,6 @@ def write_copies(plain: Path, out: Path) -> None:
             scale = random.uniform(least, 0.9) if kind == "resized" else 1
             size = round(scale * picture.width), round(scale * picture.height)
             picture.resize(size).save(f"{name}.jpg", quality=quality)
-
-
-def embed(workdir: str, root: Path) -> None:
-    """Embeds the folder with the copies, and stores its rows for the plain one too."""
-    run = instdisc_jax.load(workdir)
-    copied, dataset = run.gallery(root / "copied").stored, run.open(str(root / "plain"))
-    split, places = dataset.whole(), {name: row for row, name in enumerate(copied.ids)}
-    rows, stamps = [places[x] for x in split.ids], list(map(split.stamp, range(len(split))))
-    points, notes = copied.embeddings[rows], copied.notes[rows]
-    store.adopt(run, store.Gallery(list(split.ids), points, notes, stamps, split, dataset), points)
 
 
 def picture_of(name: str) -> str:
@@ -139,7 +128,6 @@ def main() -> None:
             split = folders.drawn(folders.opened(given.source).whole(), given.count)
             write_copies(folders.write(split, root / "plain", labelled=True), root / "copied")
             shutil.copytree(given.run, workdir)
-        embed(workdir, root)
         if given.only in (None, "errors"):
             print_errors(instdisc_jax.load(workdir).gallery(root / "copied"))
         if given.only in (None, "jobs"):

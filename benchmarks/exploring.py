@@ -17,7 +17,9 @@ import numpy as np
 import instdisc_jax
 from benchmarks.measuring import MAIN, apart, parser, sized
 from instdisc_jax.data.sources import open_source
-from instdisc_jax.gallery import approximate, neighbors, sketches, store
+from instdisc_jax.gallery import approximate, catalog, neighbors, sketches
+from instdisc_jax.gallery.rows import sample
+from instdisc_jax.gallery.store import NOTES
 
 
 def generated(labels: np.ndarray, width: int) -> np.ndarray:
@@ -43,8 +45,10 @@ def store_generated(workdir: Path, source: str) -> None:
     notes = np.frombuffer(bytearray(noise), sketches.NOTES)  # So that copies are looked for.
     notes["size"], notes["lossless"] = (500, 375), False
     points = generated(split.labels(), run.settings.model.dim)
-    gallery = store.Gallery(list(split.ids), points, notes, [""] * len(split), split, dataset)
-    store.adopt(run, gallery, points)
+    notes["digest"] |= 1
+    run.store.save_catalog(catalog.listed(dataset)._replace(digests=notes["digest"].copy()))
+    for name, values in (NOTES, notes), ("embedding", points):
+        run.store.column(run.encoder, name).add(notes["digest"], values)
 
 
 def start(*arguments: object) -> "subprocess.Popen[bytes]":
@@ -76,7 +80,7 @@ def jobs(run: Path, count: int, only: list[str] | None) -> None:
 
 
 def recall(points: np.ndarray) -> None:
-    queries = points[store.sample(len(points), 1000)]
+    queries = points[sample(len(points), 1000)]
     index = approximate.Index(points, np.arange(len(points)))
     for k in 5, 50:  # As `outliers` and `labels` ask. A query's first match is itself.
         exact, found = neighbors.nearest(points, queries, k + 1)[1], index.search(queries, k + 1)[1]
@@ -89,10 +93,10 @@ def kill(run: Path, source: str) -> None:
     total, child = len(open_source(source).whole()), start(*command)
 
     def parts() -> list[Path]:
-        return list(run.glob("galleries/*.parts/*.npz"))
+        return list(run.glob("galleries/columns/*/embedding-*/*.npy"))
 
     def saved() -> int:
-        return sum(len(np.load(part)["embeddings"]) for part in parts())
+        return sum(len(np.load(part, "r")) for part in parts())
 
     while child.poll() is None and saved() < total / 3:
         time.sleep(0.5)

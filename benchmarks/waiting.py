@@ -1,41 +1,78 @@
-"""The time of a whole `search` for one photo, in a ready gallery of 10,000 picture files.
+"""What a user waits for, with a ready gallery.
 
-The gallery's stored embeddings are random, since a search's time does not depend on them.
+search  a whole `search` for one photo among 10,000 picture files
+query   a warm query from Python among 100,000, beside the forward pass alone
+move    recognising 10,000 photos in a copy of their folder
+
+The galleries' stored embeddings are random, since these times do not depend on them.
 """
 
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+from PIL import Image
 
 import instdisc_jax
-from benchmarks import folders
-from benchmarks.measuring import Spread, instdisc, parser, sized, timings
-from instdisc_jax import devices
+from benchmarks import exploring, folders
+from benchmarks.measuring import Spread, instdisc, parser, seconds, sized, timings
+from instdisc_jax.data.decode import Photo
 from instdisc_jax.gallery.neighbors import unit
 from instdisc_jax.runs.embedding import Embedder
 
 
+def fill(run: Any, folder: Path) -> int:
+    """Stores the folder's gallery, and returns its size."""
+    rng, width = np.random.default_rng(0), run.settings.model.dim
+
+    def random(_: Embedder, pixels: np.ndarray, outputs: list[str]) -> dict[str, np.ndarray]:
+        return {"embedding": unit(rng.standard_normal((len(pixels), width)))}
+
+    with mock.patch.object(Embedder, "__call__", random):
+        return len(run.gallery(folder).ids)
+
+
+def search(run: Any, photo: Path, root: Path) -> None:
+    pictures = folders.drawn(folders.opened("fashion").train, sized(10_000, 20))
+    count = fill(run, folders.write(pictures, root / "pictures"))
+    took = Spread.of(timings(lambda: instdisc("search", run.path, photo)))
+    print(f"A search among {count:,} pictures: {took:.1f} s")
+
+
+def query(run: Any, photo: Path, _: Path) -> None:
+    exploring.store_generated(run.path, source := f"synthetic:{sized(99_000, 20)}")
+    gallery, pixels = run.gallery(source), np.asarray(Image.open(photo).convert("RGB"))
+    framed = run.encoder.framing(Photo(pixels))[None]
+    calls = lambda: run.encoder(framed), lambda: gallery.search(pixels)
+    times = np.array([[1000 * seconds(call) for call in calls] for _ in range(sized(52, 3))])[2:]
+    forward, extra = np.median(times[:, 0]), np.median(times[:, 1] - times[:, 0])
+    print(
+        f"Among {len(gallery.ids):,}: the forward pass, {forward:.1f} ms, and {extra:.1f} ms more"
+    )
+
+
+def move(run: Any, photo: Path, root: Path) -> None:
+    (root / "photos").mkdir()
+    for number in range(sized(10_000, 20)):  # What follows a picture's end makes each file its own.
+        (root / f"photos/{number}{photo.suffix}").write_bytes(photo.read_bytes() + b"%d" % number)
+    count, copy = fill(run, root / "photos"), shutil.copytree(root / "photos", root / "copy")
+    took = seconds(lambda: instdisc("search", run.path, f"0{photo.suffix}", f"--gallery={copy}"))
+    print(f"The first search in a copy of {count:,} photos: {took:.1f} s")
+
+
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("photo")
+    stages, options = {x.__name__: x for x in (search, query, move)}, parser(__doc__)
+    options.add_argument("photo", type=Path)
     options.add_argument("--model", default="hf:facebook/dinov2-small")
+    options.add_argument("--only", nargs="+", choices=stages, default=stages)
     given = options.parse_args()
     with tempfile.TemporaryDirectory() as root:
-        pictures = folders.drawn(folders.opened("fashion").train, sized(10_000, 20))
-        folder, rng = folders.write(pictures, Path(root, "pictures")), np.random.default_rng(0)
         instdisc("import", given.model, f"--workdir={root}/run")
-        run = instdisc_jax.load(f"{root}/run")
-
-        def random(_: Embedder, pixels: np.ndarray) -> Any:
-            return devices.split(unit(rng.standard_normal((len(pixels), run.settings.model.dim))))
-
-        with mock.patch.object(Embedder, "forward", random):
-            count = len(run.gallery(folder).ids)
-        took = Spread.of(timings(lambda: instdisc("search", run.path, given.photo)))
-    print(f"A search among {count:,} pictures: {took:.1f} s")
+        for name in given.only:
+            stages[name](instdisc_jax.load(f"{root}/run"), given.photo, Path(root))
 
 
 if __name__ == "__main__":

@@ -8,12 +8,15 @@ from typing import Any
 
 # Imported on first use, so that `instdisc --help` does not wait for JAX.
 _MODULES = {
+    "Encoder": "gallery.encoder",
+    "Framing": "data.crops",
+    "Gallery": "api.gallery",
     "InputError": "errors",
     "knn_predict": "evaluate.knn",
-    "load": "api",
+    "load": "api.run",
     "nce_loss": "method.losses",
     "preset": "config",
-    "train": "training.train",
+    "train": "api.training",
 }
 __all__ = list(_MODULES)
 

@@ -12,10 +12,9 @@ from hard import COPIES, PHOTO, text, write_copies, write_distinct
 from support import scene, write
 
 import instdisc_jax
+from instdisc_jax.api.run import load
 from instdisc_jax.duplicates import decide
 from instdisc_jax.duplicates import groups as duplicates
-from instdisc_jax.gallery import store
-from instdisc_jax.runs.snapshot import load
 
 
 def rows(path):
@@ -30,7 +29,7 @@ def grouped(rows):
 @pytest.fixture(scope="module")
 def gallery(trained):
     run = load(trained)
-    return lambda source: store.of(run, str(source))
+    return lambda source: run.gallery(source)
 
 
 def verdicts(found, **options):
@@ -57,7 +56,7 @@ def test_a_copy_in_another_split_or_with_another_listed_label_is_for_review(gall
     (tmp_path / "list.csv").write_text("\n".join(["path,label,split", *rows]))
     found = gallery(tmp_path / "list.csv")
     unsure = dataclasses.replace(found.dataset, ambiguity="Two readings.")
-    action, reason = verdicts(found._replace(dataset=unsure))["a2.png"]
+    action, reason = verdicts(gallery(unsure))["a2.png"]
     assert action == "review" and "ambiguous" in reason
     assert verdicts(found) == {
         "a.png": ("keep", ""),
@@ -89,7 +88,9 @@ def test_nothing_is_removed_on_what_the_gallery_remembers(gallery, tmp_path, mon
     write(tmp_path / "photos/c.jpg", scene(0))
     found, status = gallery(tmp_path / "photos"), second.stat()
     assert [action for action, _ in verdicts(found).values()] == ["keep", "remove", "remove"]
-    gone = verdicts(found._replace(pictures=None, dataset=None))
+    (tmp_path / "photos").rename(tmp_path / "away")
+    gone = verdicts(gallery(tmp_path / "photos"))
+    (tmp_path / "away").rename(tmp_path / "photos")
     assert [action for action, _ in gone.values()] == ["keep", "review", "review"]
 
     write(second, scene(1))

@@ -38,7 +38,7 @@ def test_ten_batch_sizes_compile_at_most_three_programs(trained):
     embedding._forward.cache_clear()
     images = np.stack([scene(n, 16, 16) for n in range(130)])
     found = [run.embed(images[:count]) for count in (1, 2, 3, 5, 9, 17, 33, 64, 65, 130)]
-    assert len(embedding._forward(run.architecture, "embedding", False)._compiled) == 3
+    assert len(embedding._forward(run.architecture, ("embedding",), False)._compiled) == 3
     for some in found:
         np.testing.assert_allclose(some, found[-1][: len(some)], atol=1e-5)
 

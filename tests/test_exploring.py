@@ -329,6 +329,8 @@ def test_wrong_input_gets_one_line_and_keeps_the_output(
 def test_python_refuses_what_cannot_be_meant(trained, tmp_path):
     run = instdisc_jax.load(trained)
     gallery, other = run.gallery(), instdisc_jax.load(shutil.copytree(trained, tmp_path / "run"))
+    assert gallery.outliers(other.gallery()) == gallery.outliers(gallery)
+    other = instdisc_jax.load(shutil.copytree(ROOT / "tests/format_3/run", tmp_path / "other"))
     for call, words in (
         (lambda: gallery.outliers(other.gallery()), "different runs"),
         (lambda: gallery.with_labels({"typo.png": "cat"}), "typo.png is not the id"),

@@ -18,7 +18,7 @@ from support import assert_same, flags, scene, unit, write
 import instdisc_jax
 from instdisc_jax.convert import cards, importing
 from instdisc_jax.convert.hub import weight_files
-from instdisc_jax.gallery import neighbors, store
+from instdisc_jax.gallery import neighbors
 from instdisc_jax.models import vit
 from instdisc_jax.runs import layout
 from instdisc_jax.runs.embedding import Embedder
@@ -194,14 +194,9 @@ def test_a_file_is_checked_against_the_config_beside_it(cli, model):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """The number of pictures in each pass through an encoder."""
-    counts, batches = [], Embedder.batches
-
-    def counted(self, split, *more):
-        counts.append(len(split))
-        return batches(self, split, *more)
-
-    monkeypatch.setattr(Embedder, "batches", counted)
+    """The number of pictures in each call of an encoder."""
+    counts, call = [], Embedder.__call__
+    monkeypatch.setattr(Embedder, "__call__", lambda *x: counts.append(len(x[1])) or call(*x))
     return counts
 
 
@@ -213,11 +208,11 @@ def test_one_pass_gives_the_head_the_bank_and_the_gallery(cli, model, pictures, 
     assert "takes one pass" in said and "Fitted the head to 43 images" in said  # 31 are held out.
     assert "has finished" in cli(*command).err
     cli("search", "run", scene_file := write(tmp_path / "query.png", scene(0)))
-    assert passes == [75, 1]
+    assert sum(passes) == 74 + 1 and len(list(Path("run/galleries/columns").iterdir())) == 2
     run, frozen = instdisc_jax.load("run"), importing.read(str(model))
     assert_same(run.params["backbone"], frozen.params["backbone"])
     assert list(layout.read_unreadable(run.path)) == ["train/red/broken.png"]
-    gallery, row = store.of(run), run.ids.index("train/red/broken.png")
+    gallery, row = run.gallery(), run.ids.index("train/red/broken.png")
     fresh = run.embed([folder / name for name in gallery.ids])
     np.testing.assert_allclose(gallery.embeddings, fresh, atol=1e-4)
     trained = [gallery.ids.index(name) for name in run.ids if name in gallery.ids]

@@ -15,7 +15,6 @@ import instdisc_jax
 from instdisc_jax.data import decode
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import store
 
 
 @pytest.fixture
@@ -157,9 +156,9 @@ def test_ground_truth_does_not_make_an_album_of_a_data_set(root):
 def test_a_run_remembers_how_its_folder_is_read(trained, pictures):
     run = instdisc_jax.load(trained)
     run.settings = run.settings.replace({"data.source": f"classes:{pictures}"})
-    assert run.open(f"{pictures}/").classes == ["train", "val"]
-    assert not run.open(f"all:{pictures}").classes
-    assert run.open(f"{pictures}/val").classes == ["blue", "green", "red"]
+    assert run.store.open(f"{pictures}/").classes == ["train", "val"]
+    assert not run.store.open(f"all:{pictures}").classes
+    assert run.store.open(f"{pictures}/val").classes == ["blue", "green", "red"]
 
 
 def test_every_command_takes_a_reading_and_training_keeps_it(cli, root):
@@ -175,17 +174,6 @@ def test_every_command_takes_a_reading_and_training_keeps_it(cli, root):
     assert str(root / "test/8.png") in cli("search", workdir, f"all:{root}", "--k=1").out
     shutil.rmtree(root)
     assert len(run.gallery(f"all:{root}").ids) == 16
-
-
-def test_only_tiffs_are_embedded_again_after_the_released_decoder(trained, root, monkeypatch):
-    put(root / "0.png", photo(0))
-    put(root / "1.TIF", photo(1))
-    run = instdisc_jax.load(shutil.copytree(trained, root.with_name("run")))
-    with monkeypatch.context() as released:
-        released.setattr(decode, "revision", lambda name: "")
-        released.setattr(decode, "opaque", lambda image: np.zeros((48, 64, 3), "u1"))
-        stale = np.array(store.other(run, str(root)).embeddings)
-    assert (store.other(run, str(root)).embeddings == stale).all(1).tolist() == [True, False]
 
 
 def test_runs_begun_on_masks_or_on_part_of_an_album_keep_their_ids(album):

@@ -1,34 +1,35 @@
-"""The embeddings that a run stores: when they are reused, and what survives a stop."""
+"""A run's galleries: through moves, without their pictures, and from earlier formats."""
 
+import csv
 import json
-import os
 import shutil
+import zlib
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from PIL import Image
 from support import finish, scene, spawn, write
 
 import instdisc_jax
-from instdisc_jax.data import paths
-from instdisc_jax.data.sources import open_source
-from instdisc_jax.gallery import archive, filling, sketches, store
+from instdisc_jax.data.split import file_stamp
+from instdisc_jax.gallery.catalog import pack
+from instdisc_jax.gallery.store import short_hash
 from instdisc_jax.runs.embedding import Embedder
 
 
 @pytest.fixture
 def embedded(monkeypatch):
-    """The number of pictures in each pass through the encoder."""
-    counts, batches = [], Embedder.batches
-    monkeypatch.setattr(
-        Embedder, "batches", lambda e, *x: counts.append(len(x[0])) or batches(e, *x)
-    )
-    monkeypatch.setattr(archive, "CHUNK", 16)
+    """The number of pictures in each call of the encoder."""
+    counts, call = [], Embedder.__call__
+    monkeypatch.setattr(Embedder, "__call__", lambda *x: counts.append(len(x[1])) or call(*x))
     return counts
 
 
 def copied(trained, path, source):
     """Returns a copy of the run that has stored nothing, and whose pictures are `source`."""
-    shutil.copytree(trained, path, ignore=shutil.ignore_patterns("galleries", "embeddings.npz"))
+    shutil.copytree(trained, path, ignore=shutil.ignore_patterns("galleries"))
     manifest = json.loads((path / "run.json").read_text())
     manifest["config"]["data"]["source"] = str(source)
     (path / "run.json").write_text(json.dumps(manifest))
@@ -45,112 +46,139 @@ def run(trained, folder, tmp_path):
     return copied(trained, tmp_path / "run", folder)
 
 
-def assert_right(run, gallery):
-    """Compares with embeddings and sizes that no store has touched."""
-    files = [gallery.path(row) for row in range(len(gallery.ids))]
-    np.testing.assert_allclose(gallery.embeddings, run.embed(files, whole=True), atol=1e-5)
-    assert gallery.notes["bytes"].tolist() == list(map(os.path.getsize, files))
+def test_a_moved_folder_is_not_embedded_again_and_its_place_is_remembered(
+    cli, run, folder, embedded
+):
+    run.gallery(), run.gallery(folder / "val")
+    Path("list.csv").write_text("path\n" + "\n".join(f"photos/{x}" for x in run.gallery().ids))
+    run.gallery("list.csv")
+    folder.rename("moved")
+    assert "are gone" in cli("outliers", "run").err
+    cli("outliers", "run", "--gallery=moved"), cli("outliers", "run", "--gallery=moved/val")
+    write(Path("moved/train/red/new.png"), scene(0))
+    found = cli("outliers", "run", "--json")
+    assert len(found.json) == 75 == sum(embedded) and "have moved to" in found.err
+    assert cli("eval", "run", "--json").json["data"] == str(Path("moved").resolve())
 
 
-def test_only_new_and_changed_pictures_are_embedded(run, folder, embedded):
-    store.of(run)
-    assert isinstance(store.of(run).notes, np.memmap) and embedded == [74]
-    write(folder / "train/red/0.png", scene(99))
-    write(folder / "train/blue/new.png", scene(98))
-    (folder / "train/red/3.png").unlink()
-    (folder / "train/green/1.png").write_bytes(b"damaged")
-    changed, again = store.of(run), store.of(run)
-    assert len(changed.ids) == 73 and embedded == [74, 3]  # Not even for the damaged one.
-    assert list(again.pictures.unreadable) == ["train/green/1.png"]
-    (folder / "train/red/6.png").unlink()
-    assert len(store.of(run).ids) == 72 and embedded == [74, 3]
-    (folder / "train/red/6.png").write_bytes((folder / "train/red/0.png").read_bytes())
-    assert_right(run, store.of(run))
-    np.testing.assert_array_equal(changed.notes, again.notes)
-    assert not (run.path / "galleries").exists()
+def test_a_list_made_while_the_drive_is_away_finds_its_pictures(cli, run, folder):
+    run.gallery()
+    folder.rename("drive")
+    cli("select", "run", "--count=9", "--out=new/labels.csv")
+    with open("new/labels.csv", encoding="utf-8-sig") as file:
+        chosen = [row["path"] for row in csv.DictReader(file)]
+    lines = (f"{path},{Path(path).parent.name}" for path in chosen)
+    Path("new/labels.csv").write_text("\n".join(["path,label", *lines]))
+    command = "classify", "run", "drive/val/red/45.png", "--gallery=new/labels.csv", "--json"
+    assert cli(*command).json[0]["label"] == "red"
+    shutil.copytree("drive", folder)
+    assert "are gone" not in cli(*command).err and all(map(Path.exists, map(Path, chosen)))
 
 
-def test_other_weights_embed_anew_and_an_older_step_stores_nothing(run, embedded, monkeypatch):
-    store.of(run)
-    before = (run.path / "embeddings.npz").read_bytes()
-    run.stats = {**run.stats, "changed": np.ones(1)}
-    monkeypatch.setattr(store.checkpoint, "steps", lambda _: [run.step, run.step + 1])
-    store.of(run)
-    assert embedded == [74, 74] and (run.path / "embeddings.npz").read_bytes() == before
+def test_without_its_pictures_a_run_keeps_their_labels_and_splits(cli, run, folder):
+    hats = [shutil.copy(folder / name, ".") for name in ("val/red/45.png", "val/blue/44.png")]
+    commands = [("classify", "run", *hats), ("labels", "run"), ("eval", "run", "--whole")]
+    before = [cli(*command, "--json").json for command in commands]
+    shutil.rmtree(folder)
+    assert [cli(*command, "--json").json for command in commands] == before
+    assert [(x["id"], x["label"]) for x in before[0]] == [("./45.png", "red"), ("./44.png", "blue")]
+    assert "are gone" in cli("eval", "run", "--protocol=finetune", status=2).err
+    assert "no embeddings of 74" in cli("eval", "run", "--layer=pooled", status=2).err
 
 
-def test_a_list_or_subfolder_reuses_the_gallerys_embeddings(cli, run, folder, embedded, tmp_path):
-    store.of(run)
-    (tmp_path / "list.csv").write_text(f"path\n{folder}/val/red/45.png\nphotos/train/red/0.png")
-    galleries = [store.of(run, source) for source in ("list.csv", "photos/val")]
-    cli("embed", "run", folder, "--whole", "--out=whole.npz")
-    assert embedded == [74]
-    for _ in range(2):
-        cli("embed", "run", folder, "--layer=pooled", "--out=pooled.npz")
-    store.of(run)
-    assert embedded == [74, 74]
-    for gallery in galleries:
-        assert_right(run, gallery)
+def test_pictures_in_memory_are_searched_and_evaluated_and_leave_no_file(run, folder):
+    gallery, expected = run.gallery(), run.evaluate(data=folder, whole=True)
+    images = [np.asarray(Image.open(folder / name)) for name in gallery.ids]
+    splits, labels, _ = zip(*(name.split("/") for name in gallery.ids), strict=True)
+    before = sorted(Path(run.path, "galleries").rglob("*"))
+    result = run.evaluate(data={"images": images, "labels": labels, "splits": splits}, whole=True)
+    assert result["per_class"] == expected["per_class"]
+    np.testing.assert_allclose(
+        run.gallery(images[5]).embeddings[0], gallery.embeddings[5], atol=1e-5
+    )
+    assert gallery.search(Image.fromarray(images[5]), k=1)[0]["id"] == gallery.ids[5]
+    assert sorted(Path(run.path, "galleries").rglob("*")) == before
 
 
-@pytest.mark.parametrize("killed", [False, True])
-def test_embedding_goes_on_where_it_was_stopped(run, embedded, monkeypatch, killed):
-    batches = Embedder.batches
+def test_evaluations_and_embed_share_one_pass_for_each_layer(
+    cli, run, folder, embedded, monkeypatch
+):
+    def first_class(kind, train, test, seed):
+        return np.zeros((len(test.labels), 3), int), {"c": 1}
 
-    def stopping(*arguments):
-        for number, batch in enumerate(batches(*arguments)):
-            if number == 5:
-                if killed:  # Nothing more is written.
-                    patch.setattr(filling.Slot, "save_part", lambda *_: None)
-                raise KeyboardInterrupt
-            yield batch
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Embedder, "batches", stopping)
-        patch.setattr(filling, "_SAVE_ROWS", 16)
-        store.of(run)
-    gallery = store.of(run)
-    assert embedded == [74, 74 - (32 if killed else 40)]
-    assert_right(run, gallery)
-    assert not (run.path / "galleries").exists()
+    monkeypatch.setattr("instdisc_jax.evaluate.cached.classify", first_class)
+    run.evaluate("linear"), instdisc_jax.load(run.path).evaluate("svm")
+    cli("embed", "run", folder, "--layer=pooled", "--out=pooled.npz")
+    assert sum(embedded) == 74
 
 
-def test_a_run_that_cannot_be_written_still_gives_its_gallery(run, monkeypatch, caplog):
-    def refuse(path):
-        raise PermissionError(13, "Permission denied")
-
-    monkeypatch.setattr(paths, "atomic_file", refuse)
-    monkeypatch.setattr(filling, "_SAVE_SECONDS", 0)
-    assert_right(run, store.of(run))
-    assert caplog.text.count("Cannot store") == 1
-
-
-@pytest.mark.parametrize("damage", ["cut", "flipped"])
-def test_damaged_embeddings_are_made_again(run, damage):
-    row = store.of(run).embeddings[70].tobytes()
-    content = (run.path / "embeddings.npz").read_bytes()
-    damaged = content[:999] if damage == "cut" else content.replace(row, row[::-1])
-    (run.path / "embeddings.npz").write_bytes(damaged)
-    assert_right(run, store.of(run))
+def test_a_runs_encoder_gives_maps_and_grids(run):
+    pixels = np.stack([scene(n, 16, 16) for n in range(3)])
+    found = run.encoder(pixels, ["conv1", "conv1/2", "conv1/flat"])
+    side = found["conv1"].shape[1]
+    quarters = found["conv1"].reshape(3, 2, side // 2, 2, side // 2, -1).mean((2, 4))
+    np.testing.assert_allclose(found["conv1/2"], quarters, atol=1e-5)
+    np.testing.assert_allclose(
+        found["conv1/flat"], run.embed(pixels, "conv1", whole=True), atol=1e-5
+    )
+    with pytest.raises(instdisc_jax.InputError, match="must be LAYER"):
+        run.encoder(pixels, ["pooled/2"])
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_released_formats_serve_until_the_pictures_are_back(cli, run, folder, tmp_path, version):
-    right = store.of(run).embeddings
-    with np.load(run.path / "embeddings.npz") as new:
-        old = {name: new[name] for name in ("weights", "ids", "stamps", "notes")}
-    if version == 1:
-        del old["notes"]
-        old["sketches"] = np.stack([scene(n, 24, 24)[..., 0] for n in range(74)])
-    np.savez(run.path / "embeddings.npz", **old, embeddings=-right)
-    folder.rename(tmp_path / "away")
-    gone = store.of(run)
-    np.testing.assert_array_equal(gone.embeddings, -right)
-    assert gone.notes.dtype == sketches.NOTES and gone.picture(73, 99).shape == (32, 32, 1)
-    assert version == 1 or (gone.notes == old["notes"]).all()
+def test_other_weights_embed_anew_and_prune_drops_them(cli, run, embedded):
+    run.gallery()
+    other = instdisc_jax.load(run.path)
+    other.params = jax.tree.map(lambda x: 2 * x, other.params)
+    other.gallery()
+    assert sum(embedded) == 2 * 74 and len(list(run.path.glob("galleries/columns/*"))) == 3
+    assert cli("prune", "run").out == "Dropped 0 pictures, and kept 74.\n"
+    shutil.rmtree("photos")
+    assert "may only be away" in cli("prune", "run").err
     assert len(cli("outliers", "run", "--json").json) == 74
-    (tmp_path / "away").rename(folder)
-    np.testing.assert_allclose(store.of(run).embeddings, right, atol=1e-6)
+    assert len(list(run.path.glob("galleries/columns/*"))) == 2
+    assert "Dropped 74" in cli("prune", "run", "--away").out
+
+
+def as_released(run, version, source, name="embeddings.npz"):
+    """Stores the gallery as that format did, but with the embeddings negated, to know them by."""
+    gallery, weights = run.gallery(source), 0
+    for leaf in jax.tree.leaves((run.params, run.stats)):
+        weights = zlib.crc32(np.ravel(leaf).tobytes(), weights)
+    stamps = [file_stamp(source / name) for name in gallery.ids]
+    old = {"ids": pack(gallery.ids), "stamps": pack(stamps), "notes": np.asarray(gallery.notes)}
+    if version == 1:
+        old["sketches"] = old.pop("notes")["sketches"][:, 0, :24, :24]
+    if version == 3:
+        old |= {"root": str(source), "recipe": "sRGB embedding False 16 1.0 whole area"}
+    shutil.rmtree(run.path / "galleries")
+    (run.path / name).parent.mkdir(exist_ok=True)
+    np.savez(run.path / name, weights=weights, embeddings=-gallery.embeddings, **old)
+    return gallery
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_released_galleries_serve_while_the_pictures_are_gone(cli, run, folder, version):
+    Image.fromarray(scene(0)).save(folder / "val/red/zz.tif")  # Its decoder has changed since.
+    right = as_released(run, version, folder)
+    folder.rename("away")
+    gone = instdisc_jax.load("run").gallery()
+    np.testing.assert_array_equal(gone.embeddings, -right.embeddings)
+    assert gone.picture(73, 99).shape == (32, 32, 1) and gone.path(0) == right.path(0)
+    cli("prune", "run")
+    assert not Path("run/embeddings.npz").exists()
+    assert len(cli("outliers", "run", "--json").json) == 75
+    shutil.copytree("away", folder)
+    signs = (instdisc_jax.load("run").gallery().embeddings * right.embeddings).sum(1).round()
+    assert signs.tolist() == [-1 if version == 3 else 1] * 74 + [1]
+
+
+def test_a_released_gallery_of_another_folder_is_found_by_its_name(cli, run, folder):
+    source = folder / "val"
+    right = as_released(run, 3, source, f"galleries/{short_hash(str(source))}.npz")
+    shutil.rmtree(folder)
+    np.testing.assert_array_equal(
+        instdisc_jax.load("run").gallery(source).embeddings, -right.embeddings
+    )
 
 
 def test_a_run_without_pictures_remembers_its_last_gallery(cli, trained, folder, tmp_path):
@@ -163,33 +191,24 @@ def test_a_run_without_pictures_remembers_its_last_gallery(cli, trained, folder,
     assert "does not exist" in cli("outliers", "imported", "--gallery=typo", status=2).err
 
 
-def test_features_become_the_gallery_with_no_second_pass(run, folder, embedded):
-    arguments = run.path, open_source(folder), run.embedder("pooled", whole=True), run.params
-    store.features(*arguments)
-    features = store.features(*arguments)
-    store.adopt(run, features, features.embeddings[:, :32])
-    np.testing.assert_array_equal(store.of(run).embeddings, features.embeddings[:, :32])
-    assert embedded == [74] and not list(run.path.glob("galleries/*"))
-
-
 @pytest.mark.slow
-def test_a_run_in_a_bucket_stores_parts_and_galleries(bucket, run, tmp_path):
+def test_a_run_in_a_bucket_stores_its_galleries(bucket, run, tmp_path):
     bucket.upload(tmp_path / "run", "run")
     program = """
 import contextlib, instdisc_jax
-from instdisc_jax.gallery import filling
 from instdisc_jax.runs.embedding import Embedder
-run, batches = instdisc_jax.load("gs://bucket/run"), Embedder.batches
-def stopping(embedder, split, *notes):
-    print(len(split))
-    yield from (x for _, x in zip(range(5), batches(embedder, split, *notes)))
-    if len(split) > 40:
+counts, call = [], Embedder.__call__
+def stopping(embedder, pixels, outputs):
+    counts.append(len(pixels))
+    if len(counts) == 6:
         raise KeyboardInterrupt
-Embedder.batches = stopping
+    return call(embedder, pixels, outputs)
+Embedder.__call__ = stopping
 with contextlib.suppress(KeyboardInterrupt):
-    run.gallery()
-first, second = run.gallery().stored, run.gallery().stored
-assert (first.notes == second.notes).all() and (first.embeddings == second.embeddings).all()
+    instdisc_jax.load("gs://bucket/run").gallery()
+first, second = (instdisc_jax.load("gs://bucket/run").gallery() for _ in range(2))
+assert (first.notes[:] == second.notes[:]).all() and (first.embeddings == second.embeddings).all()
+print(sum(counts) - counts[5], instdisc_jax.load("gs://bucket/run").prune().kept)
 """
     (outcome,) = finish(spawn(program=program, env=bucket.environment))
-    assert outcome.out.split() == ["74", "34"] and not bucket.names("run/galleries/")
+    assert outcome.out.split() == ["74", "74"] and len(bucket.names("run/galleries/")) == 5

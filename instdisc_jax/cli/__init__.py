@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gc
+import importlib.metadata
 import io
 import logging
 import os
@@ -38,10 +39,12 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         description="Image embeddings without labels. Try: instdisc train demo",
         epilog="Exit status: 0 done; 2 wrong input; 75 saved and stopped by a signal; 1 else.",
     )
+    version = importlib.metadata.version("instdisc_jax")
+    parser.add_argument("--version", action="version", version=f"instdisc {version}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in training, evaluating, gallery, duplicates, report, converting:
         module.add_commands(commands)
-    if arguments and arguments[0] not in (*commands.choices, "-h", "--help"):
+    if arguments and arguments[0] not in (*commands.choices, "-h", "--help", "--version"):
         source = arguments[0] == "demo" or ":" in arguments[0] or os.path.isdir(arguments[0])
         if source or arguments[0].startswith("-"):
             arguments = ["train", *arguments]

@@ -8,24 +8,26 @@ from instdisc_jax.errors import InputError
 
 SOURCE = "a folder of pictures; .csv, .parquet, .tar or .npz files; tfds:NAME; demo; synthetic:N"
 TRUST = "import the encoder or loss that the run names"
-LAYERS = "conv1 to conv5, grid, pooled, inner, head or embedding"
+LAYERS = "conv1 to conv5, block1 and up, grid, pooled, inner, head or embedding"
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
+def add_run(parser: argparse.ArgumentParser, step: bool = True) -> None:
     parser.add_argument("run", metavar="RUN", help="the work directory of a training or an import")
-    parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
+    parser.set_defaults(step=None)
+    if step:
+        parser.add_argument("--step", type=int, metavar="N", help="default: the newest checkpoint")
     parser.add_argument("--trust-code", action="store_true", help=TRUST)
 
 
 def open_run(options: argparse.Namespace, *settable: str) -> Any:
+    from instdisc_jax.api.run import Run
     from instdisc_jax.config import validate
-    from instdisc_jax.runs.snapshot import load
 
-    run = load(options.run, options.step, trust_code=options.trust_code)
+    run = Run.load(options.run, options.step, trust_code=options.trust_code)
     validate(changes := overrides(options))
     run.settings = run.settings.replace(changes)
-    for key in changes.keys() - set(settable):
-        raise InputError(f"This command cannot change {key}, only {', '.join(settable)}.")
+    if fixed := changes.keys() - set(settable):
+        raise InputError(f"This command cannot change {min(fixed)}, only {', '.join(settable)}.")
     _ = run.architecture  # Any refusal comes before the work.
     return run
 

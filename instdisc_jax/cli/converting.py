@@ -1,12 +1,10 @@
 """The commands that exchange weights with other tools: `export` and `import`."""
 
 import argparse
-import importlib.util
 import logging
 from typing import Any
 
 from instdisc_jax.cli.arguments import add_run, open_run, overrides
-from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -38,25 +36,11 @@ def add_commands(commands: Any) -> None:
 
 def _export(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.convert import instructions, tensor_files, torchvision
-    from instdisc_jax.data import paths
 
     run = open_run(options)
-    if options.format == "onnx":
-        path = destination(options.out, ".onnx")
-        if not importlib.util.find_spec("onnx"):
-            raise InputError('ONNX needs the onnx extra: pip install ".[onnx]".')
-        from instdisc_jax.convert import onnx
-
-        model = onnx.to_model(run, instructions.for_onnx(run.settings, path.name))
-        content, program = model.SerializeToString(), instructions.for_onnx(run.settings, str(path))
-    else:
-        path = destination(options.out, ".pth", ".pt", ".bin", ".safetensors")
-        content = tensor_files.encode(torchvision.state_dict(run), path.suffix)
-        mirror = "readout" in run.stats and run.architecture.mirror
-        has_fc = torchvision.has_fc(run)
-        program = instructions.for_torchvision(run.settings, str(path), has_fc, mirror)
-    paths.write_atomic(path, content)
+    suffixes = [".onnx"] if options.format == "onnx" else [".pth", ".pt", ".bin", ".safetensors"]
+    path = destination(options.out, *suffixes)
+    program = run.export(options.format, path)
     log.info("Wrote %s. This program uses it on the same pixels as the run does:", path)
     print(program, end="")
 

@@ -25,14 +25,14 @@ def add_commands(commands: Any) -> None:
 def _duplicates(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import csv_writer
     from instdisc_jax.duplicates import groups as duplicates
-    from instdisc_jax.gallery import store
 
-    threshold, write = duplicates.checked(options.threshold), csv_writer(options)
-    run = open_for_pictures(options)
-    found, other = store.of(run, options.gallery), options.against
-    groups = duplicates.groups(found, threshold, None if other is None else store.other(run, other))
-    log.info("Groups of copies among %d pictures: %d.", len(found.ids), len(groups))
-    table = duplicates.table(groups)
+    write, gallery = (
+        csv_writer(options),
+        open_for_pictures(options).gallery(options.gallery, lazy=True),
+    )
+    table = gallery.duplicates(options.threshold, options.against)
+    groups = table[-1]["group"] if table else 0
+    log.info("Groups of copies among %d pictures: %d.", len(gallery.ids), groups)
     write(duplicates.COLUMNS, [list(row.values()) for row in table])
     if options.json:
         print(json.dumps(table))

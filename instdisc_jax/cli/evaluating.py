@@ -31,7 +31,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from instdisc_jax import api, devices
+    from instdisc_jax import devices
     from instdisc_jax.evaluate import protocols, results
 
     reading = "data.tfds_dir", "data.workers", "data.processes"
@@ -39,6 +39,6 @@ def _evaluate(options: argparse.Namespace) -> None:
     flags = {f.name: getattr(options, f.name) for f in dataclasses.fields(protocols.Request)}
     if "eval.k" in options.overrides and options.protocol == "knn" and options.k is None:
         flags["k"] = run.settings.eval.k
-    result = api.Run(run).evaluate(**flags)
+    result = run.evaluate(**flags)
     if devices.is_first_host():
         print(json.dumps(result) if options.json else results.describe(result))

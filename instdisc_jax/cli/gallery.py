@@ -8,7 +8,15 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from instdisc_jax.cli.arguments import LAYERS, SOURCE, add_command, open_for_pictures, shown
+from instdisc_jax.cli.arguments import (
+    LAYERS,
+    SOURCE,
+    add_command,
+    add_run,
+    open_for_pictures,
+    open_run,
+    shown,
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,19 +55,24 @@ def add_commands(commands: Any) -> None:
 
     labelled = "the run's pictures, which need labels"
     flag = add_table("classify", "label pictures from a few labelled ones", _classify, labelled)
-    flag("source", metavar="SOURCE", help=SOURCE)
+    flag("source", nargs="+", metavar="PICTURES", help=f"image files and folders; or {SOURCE}")
     flag("--k", type=int, help="neighbours that vote; by default, fewer with fewer labels")
 
     add_table("labels", "find pictures whose label may be wrong", _labels, labelled)
 
+    purpose = "drop what a run has stored of deleted pictures and of earlier weights"
+    parser = commands.add_parser("prune", help=purpose, description=purpose)
+    add_run(parser, step=False)
+    parser.add_argument("--away", action="store_true", help="also of missing folders and drives")
+    parser.set_defaults(command=_prune)
+
 
 def _open(options: argparse.Namespace, replace: bool = True) -> tuple[Any, Any]:
     """Returns the gallery, not yet embedded, and what writes `--out`."""
-    from instdisc_jax.api import Gallery
     from instdisc_jax.cli.output import csv_writer
 
     write = csv_writer(options, replace)
-    return Gallery(open_for_pictures(options), options.gallery), write
+    return open_for_pictures(options).gallery(options.gallery, lazy=True), write
 
 
 def _print(options: argparse.Namespace, rows: list[Any], lines: Iterable[str]) -> None:
@@ -75,22 +88,17 @@ def _print_ranking(options: argparse.Namespace, rows: list[Any], lines: Iterable
 
 def _locator(gallery: Any) -> tuple[str, Callable[[str], str]]:
     """Returns the column by which a CSV finds its pictures again, and what fills it from an id."""
-    dataset = gallery.stored.dataset
-    if dataset and not dataset.folder:
-        return "source", lambda _: dataset.source
-    return "path", lambda name: gallery.stored.path_of(name) or name
+    if gallery.dataset.folder:
+        return "path", gallery.path_of
+    return "source", lambda _: gallery.dataset.source
 
 
 def _embed(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.gallery import store
-    from instdisc_jax.jobs import export
 
     path = destination(options.out, ".npz", ".parquet", sources=[options.source])
-    run = open_for_pictures(options)
-    embedder = run.embedder(options.layer, options.whole)
-    gallery = store.refresh(run, run.open(options.source, strict=False), embedder)
-    export.write(gallery, path)
+    gallery = open_for_pictures(options).features(options.source, options.layer, options.whole)
+    gallery.save(path)
     log.info("Wrote %d embeddings of %d numbers to %s.", *gallery.embeddings.shape, path)
 
 
@@ -141,12 +149,11 @@ def _select(options: argparse.Namespace) -> None:
 
 
 def _classify(options: argparse.Namespace) -> None:
-    from instdisc_jax.api import Gallery
     from instdisc_jax.cli.output import csv_writer
     from instdisc_jax.jobs.classifying import describe_accuracy
 
     write, run = csv_writer(options), open_for_pictures(options)
-    gallery = Gallery(run, options.source, remember=False)
+    gallery = run.features(options.source[0] if len(options.source) == 1 else options.source)
     rows = gallery.classify(options.gallery, options.k)
     write(list(rows[0]), (["" if x is None else x for x in row.values()] for row in rows))
     lines = (f"{x['confidence']:4.0%}  {shown(x['label'])}  {shown(x['id'])}" for x in rows)
@@ -154,7 +161,7 @@ def _classify(options: argparse.Namespace) -> None:
     if "actual" in rows[0] and (accuracy := describe_accuracy(rows, gallery.originals)):
         for line in accuracy.split("\n"):
             log.info("%s", shown(line))
-        if run.embedder().framing != run.embedder(whole=True).framing:
+        if run.embedder().framing != run.encoder.framing:
             log.info("With an evaluation split, `eval` sees central crops; --whole sees as here.")
 
 
@@ -168,3 +175,10 @@ def _labels(options: argparse.Namespace) -> None:
         for x in rows
     )
     _print_ranking(options, rows, lines)
+
+
+def _prune(options: argparse.Namespace) -> None:
+    pruned = open_run(options).prune(options.away)
+    print(f"Dropped {pruned.dropped} pictures, and kept {pruned.kept}.")
+    for source in [] if options.away else pruned.away:
+        log.info("Pictures of %s may only be away; --away drops them too.", source)

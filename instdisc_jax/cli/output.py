@@ -77,7 +77,7 @@ def csv_writer(
     """Checks `--out` now, and returns what writes columns and rows to it, if it was given."""
     if options.out is None:
         return lambda *_: None
-    sources = (getattr(options, name, None) for name in ("source", "gallery", "against"))
+    sources = [*getattr(options, "source", []), options.gallery, getattr(options, "against", None)]
     path = destination(options.out, ".csv", sources=sources)
     if not replace and path.exists():
         raise InputError(f"--out={options.out} exists already; choose another name.")

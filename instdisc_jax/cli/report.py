@@ -17,14 +17,10 @@ def add_commands(commands: Any) -> None:
 
 def _report(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import destination
-    from instdisc_jax.data import paths
-    from instdisc_jax.duplicates import groups as duplicates
-    from instdisc_jax.report import build as report
 
-    threshold, run = duplicates.checked(options.threshold), open_for_pictures(options)
+    run = open_for_pictures(options)
     path = destination(options.out or str(run.path / "report.html"), ".html", ".htm")
-    request = report.Request(options.gallery, options.against, threshold, _same_run(options))
-    paths.write_atomic(path, report.render(run, request).encode())
+    run.report(path, options.gallery, options.against, options.threshold, _same_run(options))
     print(path)
 
 

@@ -81,7 +81,7 @@ def _train(options: argparse.Namespace) -> None:
     validate(config)
     workdir = _workdir(name, config.data.source, config.init)
 
-    from instdisc_jax.training.train import train
+    from instdisc_jax.api.training import train
 
     train(config, options.workdir or workdir, trust_code=options.trust_code)
 

@@ -6,9 +6,12 @@ import hashlib
 import importlib.util
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import fsspec.config
 from etils import epath
@@ -77,6 +80,29 @@ def atomic_file(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
+    """Yields a file that replaces `path`, on a disk or in a bucket, once it is whole."""
+    if is_url(path):
+        with named_if_full(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as file:
+            yield file
+            file.flush()
+            epath.Path(file.name).copy(path, overwrite=True)
+    else:
+        with atomic_file(path) as temporary, temporary.open("wb") as local:
+            yield local
+
+
+def open_locally(path: epath.Path) -> IO[bytes]:
+    """Returns the open file or, for one in a bucket, a temporary copy."""
+    if not is_url(path):
+        return open(path, "rb")
+    with named_if_full(tempfile.gettempdir()), path.open("rb") as remote:
+        shutil.copyfileobj(remote, file := tempfile.TemporaryFile(), 2**24)  # noqa: SIM115
+        file.seek(0)
+    return file
 
 
 def write_atomic(path: str | os.PathLike[str], content: bytes) -> None:

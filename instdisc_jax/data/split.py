@@ -137,6 +137,7 @@ class Dataset:
     ambiguity: str = ""  # If not empty, why the splits or labels cannot be trusted.
     # Given stored ids, yields what else they may refer to: a source's reading can change.
     alternatives: Callable[[Sequence[str]], Iterable[Split]] = lambda _: ()
+    away: bool = False  # Then it is only remembered, and no picture can be read.
 
     @property
     def train(self) -> Split:

@@ -13,7 +13,7 @@ from instdisc_jax.duplicates import compare, decide
 from instdisc_jax.duplicates.companions import Companions
 from instdisc_jax.duplicates.matcher import Matcher, connected_components, in_threads
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.gallery.collection import Collection
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ Files = dict[int, decide.File]  # By the matcher's numbers. Empty if the picture
 
 
 class Member(NamedTuple):
-    gallery: Gallery
+    gallery: Collection
     row: int
     kind: str = ""  # Of copy; none for the first of a group.
     action: str = KEEP
@@ -79,7 +79,7 @@ def is_as_proposed(rows: list[dict[str, str]]) -> bool:
 
 
 def groups(
-    gallery: Gallery, threshold: float = THRESHOLD, against: Gallery | None = None
+    gallery: Collection, threshold: float = THRESHOLD, against: Collection | None = None
 ) -> list[Group]:
     """Returns the groups, largest first.
 
@@ -122,7 +122,7 @@ def groups(
     return decided + sorted(linked, key=lambda group: group[0].id)
 
 
-def _names_by_file(gallery: Gallery) -> dict[FileKey, list[Member]]:
+def _names_by_file(gallery: Collection) -> dict[FileKey, list[Member]]:
     """Returns all the names of each file, with its real one first."""
     found: dict[FileKey, list[Member]] = collections.defaultdict(list)
     for row in range(len(gallery.ids)):
@@ -141,7 +141,7 @@ def _names_by_file(gallery: Gallery) -> dict[FileKey, list[Member]]:
 def _read(aliases: list[list[Member]], numbers: list[int], with_splits: bool) -> Files:
     """Returns those of these pictures that can still be read."""
     splits, dataset = {}, aliases[0][0].gallery.dataset
-    if with_splits and dataset:
+    if with_splits:
         wanted = {aliases[n][0].id for n in numbers}
         splits = {
             x: name for name, split in dataset.splits.items() for x in split.ids if x in wanted
@@ -150,7 +150,7 @@ def _read(aliases: list[list[Member]], numbers: list[int], with_splits: bool) ->
     def read(n: int) -> decide.File | None:
         member, *others = aliases[n]
         pictures, dataset, path = member.gallery.pictures, member.gallery.dataset, member.path
-        assert pictures and dataset
+        assert pictures
         links = (x.id for x in others if decide.leads_to(x.path, path))
         try:
             number = pictures.label(member.row)

@@ -1,6 +1,8 @@
 """Compares pairs of pictures on threads, and joins the matches into connected components."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,7 +14,7 @@ from tqdm import tqdm
 from instdisc_jax.data.workers import cores
 from instdisc_jax.duplicates import compare
 from instdisc_jax.duplicates.propose import Proposer
-from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.gallery.collection import Collection
 
 _OPEN = 256  # Pictures kept decoded.
 _BATCH = 1024  # Items handed to the threads at a time.
@@ -37,9 +39,10 @@ def in_threads(function: Callable[[T], R], items: Sequence[T], threads: int, tit
 class Matcher:
     """Compares rows of one gallery or two, by their places in `rows`, and remembers the results."""
 
-    def __init__(self, rows: list[tuple[Gallery, int]], threshold: float):
+    def __init__(self, rows: list[tuple[Collection, int]], threshold: float):
         self.rows, self._threshold = rows, threshold
-        self.notes = np.array([gallery.notes[row] for gallery, row in rows])
+        runs = itertools.groupby(rows, operator.itemgetter(0))
+        self.notes = np.concatenate([x.notes[[row for _, row in own]] for x, own in runs])
         self._kinds: dict[Pair, str] = {}
         self._pixels = functools.lru_cache(_OPEN)(
             lambda n: rows[n][0].picture(rows[n][1], compare.LONG_SIDE)

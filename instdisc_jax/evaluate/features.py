@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
@@ -11,37 +12,42 @@ from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.evaluate import labelled
 from instdisc_jax.evaluate.labelled import Examples
-from instdisc_jax.gallery import copies, neighbors, once, sketches, store
-from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.gallery import copies, neighbors, once, sketches
+from instdisc_jax.gallery.collection import Collection
+from instdisc_jax.gallery.encoder import EMBEDDING
+from instdisc_jax.gallery.rows import Rows
+from instdisc_jax.runs.embedding import Embedder, as_vector
 from instdisc_jax.runs.snapshot import Snapshot
 
 _CHUNK = 1024  # Pictures opened at a time.
+_MOST_STORED = 100_000  # Pictures. Of more, only the embeddings that searches use are stored.
 
 
 def embedded(
-    run: Snapshot, dataset: Dataset, splits: list[Split], embedder: Embedder
+    run: Snapshot, dataset: Dataset, splits: list[Split], embedder: Embedder, layer: str
 ) -> labelled.Embedded:
-    """Takes the features from the gallery, if that sees pictures in the same way."""
-    usual = embedder.layer == "embedding" and not embedder.mirror
-    usual &= embedder.framing == run.embedder(whole=True).framing
-    if usual and dataset.folder and jax.process_count() == 1:
-        return _from_gallery(store.refresh(run, dataset), splits)
-    examples = [labelled.examples(embedder, split) for split in splits]
+    """Takes the features from a gallery. Where that would be too large, or there are several hosts,
+    each host embeds its share and stores nothing.
+    """
+    usual = layer == EMBEDDING and not embedder.mirror and embedder.framing == run.encoder.framing
+    few = sum(map(len, dataset.splits.values())) <= _MOST_STORED
+    if dataset.away or (few or usual and dataset.folder) and jax.process_count() == 1:
+        gallery = Collection(embedder, dataset, run.store, outputs=[as_vector(layer)])
+        return _from_gallery(gallery, gallery.column(as_vector(layer)), splits)
+    examples = [labelled.examples(embedder, split, layer) for split in splits]
     if len(splits) == 1:
         return labelled.Embedded(examples, _originals(splits[0], examples[0], embedder))
     return labelled.Embedded(examples, leaked=_leaked(splits, examples, embedder))
 
 
-def _from_gallery(gallery: store.Gallery, splits: list[Split]) -> labelled.Embedded:
-    places = {name: row for row, name in enumerate(gallery.ids)}
-    originals, examples, readable = copies.originals(gallery), [], []
+def _from_gallery(gallery: Collection, values: Rows, splits: list[Split]) -> labelled.Embedded:
+    originals, examples, readable = copies.originals(copies.Noted(gallery.notes, values)), [], []
     for split in splits:
-        rows = np.array([places.get(name, -1) for name in split.ids])
-        labels = devices.take_share(np.where(rows >= 0, split.labels(), -1), -1)
+        loading.require_most(split, (rows := gallery.rows_of(split)) >= 0)
         rows = devices.take_share(rows, -1)
-        everything = np.array_equal(rows, np.arange(len(places)))  # Then a copy would be large.
-        values = gallery.embeddings if everything else gallery.embeddings[rows]
-        examples.append(Examples(values, labels))
+        large = 4 * len(split) * values.shape[1] > labelled.FLOAT32_BYTES
+        own = np.asarray(Rows(values, chosen=rows.clip(0)), jnp.bfloat16 if large else np.float32)
+        examples.append(Examples(own, np.where(rows >= 0, gallery.labels()[rows], -1)))
         readable.append(rows)
     if len(splits) == 2:
         train, test = readable

@@ -36,7 +36,7 @@ def classify(
         logits = dot("bf,fk->bk", outputs["pooled"], params["kernel"]) + params["bias"]
         return logits[None], {"stats": stats}
 
-    def attempt(start: Snapshot | encoder.Encoder, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    def attempt(start: Snapshot | encoder.Model, rate: float) -> tuple[np.ndarray, np.ndarray]:
         kernel = np.zeros((untrained.width, len(classes)), np.float32)
         trees = start.params, start.stats
         params, stats = ({k: x[k] for k in x if k == "backbone"} for x in trees)
@@ -53,7 +53,7 @@ def classify(
             weight_decay=1e-4,
         )
         changes: Any = {"architecture": bare, "weights": devices.replicate((params, stats))}
-        examples = labelled.examples(dataclasses.replace(run.embedder("pooled"), **changes), test)
+        examples = labelled.examples(dataclasses.replace(run.embedder(), **changes), test, "pooled")
         logits = examples.values.astype(np.float32) @ params["kernel"] + params["bias"]
         return classes[devices.from_all_hosts(np.argsort(-logits)[:, :5])], examples.labels
 

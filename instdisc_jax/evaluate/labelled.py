@@ -145,8 +145,8 @@ def all_labels(split: Split) -> Int[np.ndarray, " N"]:
     return devices.from_all_hosts(split.labels(devices.host_share(len(split))))
 
 
-def examples(embedder: Embedder, split: Split) -> Examples:
-    values, valid = embedder(split, FLOAT32_BYTES)
+def examples(embedder: Embedder, split: Split, layer: str = "embedding") -> Examples:
+    values, valid = embedder.features(split, layer, FLOAT32_BYTES)
     valid = devices.from_all_hosts(valid)
     loading.require_most(split, valid)
     return Examples(values, np.where(valid, all_labels(split), -1))

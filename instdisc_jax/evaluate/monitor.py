@@ -79,7 +79,9 @@ class Monitor:
             return {}
         try:
             labelled.test_split(self._dataset)
-            values, valid = Embedder.of(self._settings, (state["params"], state["stats"]))(test)
+            values, valid = Embedder.of(self._settings, (state["params"], state["stats"])).features(
+                test
+            )
             labels = np.where(devices.from_all_hosts(valid), labelled.all_labels(test), -1)
             if not self._reviewed:
                 labelled.review(self._dataset, self._labels, labels, self._split)

@@ -2,15 +2,25 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+import os
 from typing import Any
 
 import numpy as np
 
 from instdisc_jax import devices
+from instdisc_jax.data import loose
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.evaluate import cached, finetune, knn, labelled, linear, results, whitening
+from instdisc_jax.evaluate import (
+    cached,
+    features,
+    finetune,
+    knn,
+    labelled,
+    linear,
+    results,
+    whitening,
+)
 from instdisc_jax.gallery import once, voting
 from instdisc_jax.gallery.rows import chosen
 from instdisc_jax.runs import hosts, layout
@@ -22,7 +32,6 @@ log = logging.getLogger(__name__)
 PROTOCOLS = "knn", "svm", "linear", "finetune"
 _VARIANTS = {"whole": "whole pictures", "mirror": "mirror images averaged", "whiten": "whitened"}
 
-Embed = Callable[[Snapshot, Dataset, list[Split], Embedder], labelled.Embedded]
 Outcome = tuple[np.ndarray, np.ndarray, dict[str, Any], str]  # Ranking, labels, details, method.
 
 
@@ -31,7 +40,7 @@ class Request:
     """The flags of `instdisc eval`. What is None takes the protocol's default."""
 
     protocol: str = "knn"
-    data: str | None = None
+    data: Any = None  # A source, or images from Python.
     layer: str | None = None
     k: int | None = None
     bank: bool | None = None
@@ -42,6 +51,20 @@ class Request:
     mirror: bool | None = None
     whiten: bool | None = None
     whole: bool | None = None
+
+
+def _source(data: Any) -> str | None:
+    if data is None:
+        return None
+    return os.fspath(data) if loose.is_source(data) else loose.SOURCE
+
+
+def _dataset(run: Snapshot, data: Any) -> Dataset:
+    if data is None:
+        return run.store.open(run.store.successor(run.settings.data.source), strict=True)
+    if loose.is_source(data):
+        return run.store.open(os.fspath(data), strict=True)
+    return loose.open_pictures(data).with_white(run.settings.data.white_level)
 
 
 def settings_of(run: Snapshot, request: Request) -> dict[str, Any]:
@@ -58,16 +81,16 @@ def settings_of(run: Snapshot, request: Request) -> dict[str, Any]:
         defaults |= {"augment": False} | ({"epochs": linear.EPOCHS} if request.augment else {})
     elif protocol == "finetune":
         defaults |= {"label_fraction": 0.1, "epochs": finetune.EPOCHS}
-    flags = dataclasses.asdict(request)
+    flags = vars(request) | {"data": _source(request.data)}
     given = {name: x for name, x in flags.items() if x is not None and x is not False}
     allowed = {"protocol", *defaults}
     if protocol != "finetune" and not request.augment and not request.bank:
         allowed |= {"mirror", "whiten", "whole"}
-    for name in sorted(given.keys() - allowed):
+    if unused := given.keys() - allowed:
         raise InputError(
-            f"--{name.replace('_', '-')} does not apply to this --protocol={protocol}."
+            f"--{min(unused).replace('_', '-')} does not apply to this --protocol={protocol}."
         )
-    asked = defaults | given | {"step": run.step}
+    asked: dict[str, Any] = defaults | given | {"step": run.step}
 
     for name, least in ("k", 1), ("epochs", 1), ("seed", 0):
         if not least <= asked.get(name, 1) < 2**31:
@@ -81,17 +104,13 @@ def settings_of(run: Snapshot, request: Request) -> dict[str, Any]:
     return asked | ({"temperature": settings.temperature} if protocol == "knn" else {})
 
 
-def _afresh(
-    run: Snapshot, _: Dataset, splits: list[Split], embedder: Embedder
-) -> labelled.Embedded:
-    return labelled.Embedded([labelled.examples(embedder, split) for split in splits])
-
-
-def evaluate(run: Snapshot, request: Request, embed: Embed = _afresh) -> results.Result:
-    """Returns the result. `gallery.evaluating` has the `embed` that finds copies."""
+def evaluate(run: Snapshot, request: Request) -> results.Result:
     with hosts.together():
         asked = settings_of(run, request)
-        dataset = run.open(asked["data"])
+        dataset = _dataset(run, request.data)
+        opens_pictures = asked["protocol"] == "finetune" or request.augment or request.bank
+        if dataset.away and (opens_pictures or not dataset.classes):
+            raise InputError(f"The pictures of {dataset.source} are gone; name them with --data.")
         one_split = dataset.classes and dataset.test is None
         leaves_one_out = one_split and asked["protocol"] == "knn" and not asked["bank"]
         if not leaves_one_out:
@@ -103,12 +122,12 @@ def evaluate(run: Snapshot, request: Request, embed: Embed = _afresh) -> results
         options = asked["label_fraction"], asked["seed"], asked["epochs"]
         ranked, labels, details = finetune.classify(run, dataset, *options)
         splits = [dataset.train, labelled.test_split(dataset)]
-        details |= _leaks(embed(run, dataset, splits, run.embedder()))
+        details |= _leaks(features.embedded(run, dataset, splits, run.embedder(), "embedding"))
         method = f"Fine-tuned on {details['labels_used']} labels for {asked['epochs']} epochs"
     elif leaves_one_out:
-        ranked, labels, details, method = _leave_one_out(run, dataset, asked, embed)
+        ranked, labels, details, method = _leave_one_out(run, dataset, asked)
     else:
-        ranked, labels, details, method = _frozen(run, dataset, asked, embed)
+        ranked, labels, details, method = _frozen(run, dataset, asked)
     for flag, words in _VARIANTS.items():
         if flag in asked:
             method += f", {words}"
@@ -122,7 +141,7 @@ def evaluate(run: Snapshot, request: Request, embed: Embed = _afresh) -> results
 
 
 def _embedder(run: Snapshot, asked: dict[str, Any], whole: bool) -> Embedder:
-    return dataclasses.replace(run.embedder(asked["layer"], whole), mirror="mirror" in asked)
+    return dataclasses.replace(run.embedder(whole), mirror="mirror" in asked)
 
 
 def _leaks(embedded: labelled.Embedded) -> dict[str, int]:
@@ -136,9 +155,11 @@ def _voters(run: Snapshot, asked: dict[str, Any], labels: np.ndarray) -> int:
     return asked.get("k") or voting.default_k(int((labels >= 0).sum()), run.settings.eval.k)
 
 
-def _leave_one_out(run: Snapshot, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
+def _leave_one_out(run: Snapshot, dataset: Dataset, asked: dict[str, Any]) -> Outcome:
     """Classifies each whole picture of the only split by the others, as `classify` does."""
-    (examples,), originals, _ = embed(run, dataset, [dataset.train], _embedder(run, asked, True))
+    (examples,), originals, _ = features.embedded(
+        run, dataset, [dataset.train], _embedder(run, asked, True), asked["layer"]
+    )
     originals = np.arange(len(examples.labels)) if originals is None else originals
     notes = labelled.review_alone(dataset, examples.labels, originals)
     examples = examples._replace(labels=once.labels(originals, examples.labels))
@@ -151,14 +172,15 @@ def _leave_one_out(run: Snapshot, dataset: Dataset, asked: dict[str, Any], embed
     return ranked, labels, {"k": k, "notes": notes}, f"kNN, leaving each picture out, k = {k}"
 
 
-def _frozen(run: Snapshot, dataset: Dataset, asked: dict[str, Any], embed: Embed) -> Outcome:
+def _frozen(run: Snapshot, dataset: Dataset, asked: dict[str, Any]) -> Outcome:
     embedder, split, leaks = _embedder(run, asked, "whole" in asked), dataset.train, {}
     if asked.get("bank"):
         split, train = _bank(run, dataset)
-        head = dataclasses.replace(embedder, layer="head")  # It wrote the rows.
-        test = labelled.examples(head, labelled.test_split(dataset))
+        test = labelled.examples(embedder, labelled.test_split(dataset), "head")  # It wrote them.
     else:
-        embedded = embed(run, dataset, [split, labelled.test_split(dataset)], embedder)
+        embedded = features.embedded(
+            run, dataset, [split, labelled.test_split(dataset)], embedder, asked["layer"]
+        )
         (train, test), leaks = embedded.examples, _leaks(embedded)
         del embedded  # Whitening replaces the features, which may be large.
     notes = labelled.review(dataset, train.labels, test.labels, split)

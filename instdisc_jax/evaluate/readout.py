@@ -55,7 +55,7 @@ def _viewer(augment: Augmentation) -> devices.Pmapped:
 
 def _fit(s: Settings, weights: Any, split: Split) -> Weights:
     """Returns the read-out for these mapped params and stats, from a sample of `split`."""
-    embedder = dataclasses.replace(Embedder.of(s, weights, "inner"), mirror=s.augment.flip)
+    embedder = dataclasses.replace(Embedder.of(s, weights), mirror=s.augment.flip)
     side, area = s.data.image_size, max(s.augment.min_area, _LEAST_AREA)
     changes = {"image_size": side, "views": 1, "min_area": area, "max_area": 1.0}
     view = _viewer(Augmentation.of(vars(s.augment) | changes))
@@ -66,7 +66,7 @@ def _fit(s: Settings, weights: Any, split: Split) -> Weights:
     for number, loaded in enumerate(batches):
         pixels = np.resize(loaded.pixels, shape)
         views = devices.joined(view(devices.replicate(np.int32(number)), devices.split(pixels)))
-        pair = [devices.joined(embedder.forward(x)) for x in (pixels, views)]
+        pair = [embedder(x, ["inner/flat"])["inner/flat"] for x in (pixels, views)]
         found.append(np.stack(pair, 1)[: len(loaded.valid)])
         valid.append(loaded.valid)
     pairs, readable = (devices.from_all_hosts(np.concatenate(x)) for x in (found, valid))

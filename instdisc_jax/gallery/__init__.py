@@ -1,1 +1,1 @@
-"""A collection with its embeddings, and the questions asked of it."""
+"""Pictures with what an encoder gives for them. Nothing here knows where an encoder comes from."""

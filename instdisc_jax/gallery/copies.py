@@ -6,7 +6,7 @@ the pictures count as different.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int, UInt8
 from instdisc_jax.gallery import once
 from instdisc_jax.gallery.neighbors import unit
 from instdisc_jax.gallery.once import Originals
-from instdisc_jax.gallery.rows import Rows
+from instdisc_jax.gallery.rows import Points, Rows
 from instdisc_jax.gallery.sketches import SIDE, WHOLE
 
 Pairs = Int[np.ndarray, "2 n"]
@@ -39,15 +39,15 @@ _SHARP_SIDE, _SHARP_SIDE_UNRESIZED = 256, 96  # Below them, a copy's embedding c
 
 class Pictures(Protocol):
     @property
-    def notes(self) -> np.ndarray: ...  # [n] of `sketches.NOTES`. Zeros for an unreadable one.
+    def notes(self) -> Any: ...  # [n] of `sketches.NOTES`. Zeros for an unreadable one.
 
     @property
-    def embeddings(self) -> Float[np.ndarray, "n D"]: ...
+    def embeddings(self) -> Points: ...
 
 
 class Noted(NamedTuple):
-    notes: np.ndarray
-    embeddings: Float[np.ndarray, "n D"]
+    notes: np.ndarray | Rows
+    embeddings: Points
 
 
 class Compared(NamedTuple):

@@ -1,6 +1,6 @@
 """Nearest neighbours by cosine similarity.
 
-A small search runs in NumPy, and a large one on the devices, with the gallery shared out over
+A small search runs in Faiss, and a large one on the devices, with the gallery shared out over
 them. Both are exact. One that would take over ten minutes uses the index of `approximate`.
 """
 
@@ -23,8 +23,8 @@ from instdisc_jax.method.arithmetic import dot, unpack
 NEIGHBORS = 10  # What is shown of each picture. With one number there is one program to compile.
 _QUERIES = 512  # At a time.
 _MOST_SCORES = 2**25  # Kept at a time.
-_HOST_SCORES = 2**22  # The same, in NumPy.
-_FEW_QUERIES, _FEW_PAIRS = 64, 2**25  # Up to either, NumPy searches.
+_FEW_QUERIES, _FEW_PAIRS = 64, 2**25  # Up to either, Faiss searches.
+_SINGLE_QUERIES = 8  # Up to so many, a product for each is five times as quick as Faiss.
 _PIECE = 2**25  # Numbers of the gallery that are copied at a time.
 _BLOCK, _MOST_FOUND = 2**16, 2**22  # Queries, and their neighbours, at a time.
 _MOST_EXACT_ON_CPU = 4e13  # Products: about ten minutes on two cores.
@@ -126,13 +126,15 @@ def _on_devices(
 def _on_host(
     rows: Float[np.ndarray, "n D"], tags: Int[np.ndarray, " n"], queries: np.ndarray, k: int
 ) -> Iterator[Nearest]:
-    rows = np.asarray(rows, np.float32)
-    lengths, size = _lengths(rows), max(_HOST_SCORES // len(rows), 1)
-    for start in range(0, len(queries), size):
-        scores = unit(queries[start : start + size]) @ rows.T / lengths
-        scores[:, tags < 0] = -np.inf
-        best = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:])
-        yield _best(np.take_along_axis(scores, best, 1), tags[best], k)
+    import faiss
+
+    wanted = np.flatnonzero(tags >= 0)
+    points = unit(rows if len(wanted) == len(rows) else rows[wanted])
+    similarity, found = faiss.knn(unit(queries), points, k, faiss.METRIC_INNER_PRODUCT)
+    found = np.append(tags[wanted], np.int32(-1))[found]  # Faiss gives -1 where there are too few.
+    order = np.lexsort((found, -similarity))  # Of equals, the first row comes first.
+    similarity = np.where(found >= 0, similarity, -np.inf)
+    yield np.take_along_axis(similarity, order, 1), np.take_along_axis(found, order, 1)
 
 
 def _lengths(x: Float[np.ndarray, "n D"]) -> Float[np.ndarray, " n"]:
@@ -201,6 +203,20 @@ def nearest(
     for block, found in blocks(gallery, queries, k, among):
         similarity[block], rows[block] = found
     return similarity, rows
+
+
+class Index:
+    """Searches one gallery again and again. A few queries cost one product each."""
+
+    def __init__(self, points: Float[np.ndarray, "N D"]):
+        self._points, self._lengths = points, _lengths(points)
+
+    def nearest(self, queries: Float[np.ndarray, "Q D"], k: int) -> Nearest:
+        if not 0 < len(queries) <= _SINGLE_QUERIES:
+            return nearest(self._points, queries, k)
+        scores, k = unit(queries) @ self._points.T / self._lengths, min(k, len(self._points))
+        best = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:])
+        return _best(np.take_along_axis(scores, best, 1), best, k)
 
 
 def others(

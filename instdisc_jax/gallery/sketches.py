@@ -52,8 +52,11 @@ def grey(picture: Picture) -> UInt8[np.ndarray, "H W"]:
     return picture[..., 0] if picture.shape[2] == 1 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
 
 
-def digest(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+def digest(photo: Photo) -> int:
+    """Returns the number that stands for a picture's content, wherever its file is."""
+    content = photo.stored if isinstance(photo.stored, bytes) else photo.stored.tobytes()
+    size = str((photo.width, photo.height)).encode()  # Pixels alone do not tell their shape.
+    return int.from_bytes(hashlib.sha256(content + size).digest()[:8])
 
 
 def notes(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
@@ -69,16 +72,6 @@ def notes(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
     sketches = [crops.smooth(part, SIDE, SIDE)[..., 0] for part in parts]
     size = photo.width, photo.height
     size = size[::-1] if (width - height) * (size[0] - size[1]) < 0 else size
-    content = stored if isinstance(stored, bytes) else stored.tobytes()
-    identity = digest(content + str(size).encode())
-    record = sketches, np.divide(box, whole[2:] * 2), size, len(content), identity, photo.lossless
+    length = len(stored) if isinstance(stored, bytes) else stored.nbytes
+    record = sketches, np.divide(box, whole[2:] * 2), size, length, digest(photo), photo.lossless
     return np.array([record], NOTES).view(np.uint8)
-
-
-def of_format_1(old: UInt8[np.ndarray, "n 24 24"]) -> np.ndarray:
-    """Returns `NOTES` for a run of format 1, which kept only a sketch of the central square."""
-    records = np.zeros(len(old), NOTES)
-    records["sketches"] = np.array([cv2.resize(x, (SIDE, SIDE)) for x in old])[:, None]
-    records["digest"] = np.array([digest(x.tobytes()) for x in old], np.uint64)
-    records["box"], records["size"] = (0, 0, 1, 1), SIDE
-    return records

@@ -1,180 +1,212 @@
-"""A source's pictures with their embeddings. The run stores those of each source that it meets."""
+"""The folder in which galleries are kept: columns by content, and a catalog of each source.
+
+columns/ENCODER/OUTPUT/*.npy    what an encoder gave, whatever the source
+sources/*.npz                   which content each source's pictures have
+"""
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import logging
 import os
-import zlib
-from typing import Any, NamedTuple
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
 
-import jax
 import numpy as np
 from etils import epath
-from jaxtyping import Float, Int
 
-from instdisc_jax.data import crops, decode, readings
-from instdisc_jax.data.decode import Photo
-from instdisc_jax.data.split import Dataset, Picture, Split
+from instdisc_jax.data import loading, loose, names, paths, readings
+from instdisc_jax.data.sources import folder as folders
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import archive, filling, sketches
-from instdisc_jax.runs import checkpoint, layout
-from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.snapshot import Snapshot
+from instdisc_jax.gallery import catalog
+from instdisc_jax.gallery.catalog import Catalog
+from instdisc_jax.gallery.columns import Column
+from instdisc_jax.gallery.encoder import Encoder, Loader
 
 log = logging.getLogger(__name__)
 
-_DECODING = "sRGB"  # Change it when all pictures decode or are sketched otherwise.
-_LAST = "galleries/last.json"
+DAMAGE = OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile  # Of an .npz file.
+NOTES = "notes"  # The column of `sketches.NOTES`, which needs no encoder.
+_DECODING = "sRGB"  # Change it when pictures decode or are sketched otherwise.
 
 
-class Gallery(NamedTuple):
-    """The readable pictures of a source, one to a row."""
-
-    ids: list[str]
-    embeddings: Float[np.ndarray, "n D"]
-    notes: np.ndarray  # [n] of `sketches.NOTES`, mapped from the disk.
-    stamps: list[str]
-    pictures: Split | None = None  # The same rows. None if the source is gone.
-    dataset: Dataset | None = None  # None if the source is gone.
-
-    def path(self, row: int) -> str:
-        return self.path_of(self.ids[row])
-
-    def path_of(self, name: str) -> str:
-        """Returns the file of the picture with that id, or "" if it is stored inside another."""
-        folder = self.dataset and self.dataset.folder
-        return os.path.join(folder, name) if folder else ""
-
-    def labels(self) -> Int[np.ndarray, " n"]:
-        return self.pictures.labels() if self.pictures else np.full(len(self.ids), -1)
-
-    def picture(self, row: int, long_side: int) -> Picture:
-        """Returns the picture's pixels, or its sketch if the source is gone."""
-        if self.pictures is None:
-            return self.notes["sketches"][row, sketches.WHOLE, ..., None]
-        return crops.fitted(Photo(self.pictures.read(row), self.pictures.white_level), long_side)
+def short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
-def sample(count: int, most: int) -> Int[np.ndarray, " n"]:
-    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+class Store:
+    """Without a `folder` it lives in memory. `opener` takes a source, and whether to be strict."""
 
+    def __init__(
+        self,
+        folder: epath.Path | None = None,
+        loader: Loader = Loader(),  # noqa: B008
+        opener: Callable[..., Dataset] = open_source,
+        white_level: float = 0,
+    ):
+        self.folder, self.loader, self._opener = folder, loader, opener
+        self.white_level = white_level  # As the config's.
+        self.failed = False  # To save something.
+        self._columns: dict[str, Column] = {}
+        self._unsaved: dict[str, Catalog] = {}  # By source.
+        if folder and not paths.is_url(folder):
+            _delete_unfinished(Path(folder))
 
-def of(run: Snapshot, source: str | None = None) -> Gallery:
-    """Returns the gallery of `source`. By default that is the run's pictures or, if it has none,
-    the last source given here.
-    """
-    if own := run.settings.data.source:
-        return other(run, own if source is None else source)
-    last = layout.read_derived(run.path / _LAST, "source").get("source")
-    if source is None:
-        if not last:
-            raise InputError(
-                f"{run.path} holds imported weights and no images; give --gallery=FOLDER."
+    def save(self, path: epath.Path, write: Callable[[IO[bytes]], Any]) -> IO[bytes]:
+        """Returns the written file, open. If it cannot be kept at `path`, it is a temporary one."""
+        try:
+            with paths.replacing(path) as file:
+                write(file)
+            return paths.open_locally(path)
+        except OSError as error:  # A read-only run still searches.
+            if not self.failed:
+                reason = loading.reason(error)
+                log.warning("Cannot store the embeddings in %s: %s.", self.folder, reason)
+            self.failed = True
+        with paths.named_if_full(tempfile.gettempdir()):
+            write(file := tempfile.TemporaryFile())  # noqa: SIM115
+            file.flush()
+        return file
+
+    def column(self, encoder: Encoder, output: str) -> Column:
+        framing = () if output == NOTES else tuple(encoder.framing)
+        recipe = short_hash((_DECODING, float(self.white_level), output, framing))
+        owner = NOTES if output == NOTES else short_hash(encoder.fingerprint)
+        return self._column(f"{owner}/{re.sub(r'[^a-z0-9]+', '-', output)}-{recipe}")
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(self.folder and self.folder / "columns" / name, self.save)
+        self._columns[name].open_new_parts()
+        return self._columns[name]
+
+    def columns(self) -> Iterator[tuple[str, Column]]:
+        """Yields each stored column, with the name of its encoder's folder."""
+        for owner in paths.children(self.folder / "columns") if self.folder else []:
+            for output in paths.children(owner) if owner.is_dir() else []:
+                if output.is_dir():
+                    yield owner.name, self._column(f"{owner.name}/{output.name}")
+
+    def drop(self, owner: str) -> None:
+        """Deletes all columns in that encoder's folder."""
+        self._columns = {k: x for k, x in self._columns.items() if not k.startswith(owner)}
+        if self.folder and (self.folder / "columns" / owner).exists():
+            (self.folder / "columns" / owner).rmtree()
+
+    def catalog_path(self, source: str) -> epath.Path | None:
+        return self.folder and self.folder / "sources" / f"{short_hash(source)}.npz"
+
+    def catalog(self, source: str) -> Catalog | None:
+        return self._unsaved.get(source) or _read(self.catalog_path(source))
+
+    def catalogs(self, but: str = "") -> Iterator[Catalog]:
+        """Yields the catalog of every source that has been seen, but for that one."""
+        yield from (x for source, x in list(self._unsaved.items()) if source != but)
+        passed = {str(self.catalog_path(source)) for source in (but, *self._unsaved)}
+        for path in paths.children(self.folder / "sources") if self.folder else []:
+            if path.suffix == ".npz" and str(path) not in passed and (found := _read(path)):
+                yield found
+
+    def save_catalog(self, new: Catalog) -> None:
+        if path := self.catalog_path(new.about.source):
+            self.save(path, functools.partial(catalog.write, new)).close()
+        if not path or self.failed:
+            self._unsaved[new.about.source] = new._replace(digests=new.digests.copy())
+
+    def open(self, source: str, strict: bool = False) -> Dataset:
+        """Returns the source's pictures or, if they are away, what it was last seen to hold."""
+        try:
+            return self._opener(source, strict=strict).with_white(self.white_level)
+        except InputError:
+            reading, path = readings.parse(source)
+            path = os.path.expanduser(path)
+            if _holds_pictures(path):  # Then it must be mended.
+                raise
+            spellings = (
+                source,
+                *(reading.value + x(path) for x in (os.path.realpath, os.path.abspath)),
             )
-        log.info("Using the last gallery, %s.", last)
-        return other(run, last)
-    gallery = other(run, source)
-    if gallery.dataset and gallery.dataset.source != last:
-        with contextlib.suppress(OSError):  # The run may be read-only.
-            layout.write_json(run.path / _LAST, {"source": gallery.dataset.source})
-    return gallery
+            if not (last := next(filter(None, map(self.catalog, spellings)), None)):
+                raise
+            return last.dataset()
+
+    def identify(self, dataset: Dataset) -> tuple[Catalog, bool]:
+        """Returns the data set's catalog, and whether its pictures are away.
+
+        It reads only the files that no catalog has with their present stamps.
+        """
+        old = self.catalog(dataset.source)
+        if dataset.away and old:
+            return old, True
+        new = catalog.listed(dataset)
+        old = None if dataset.source == loose.SOURCE else old  # Those have no stamps to go by.
+        # A list can be there while its files are not.
+        absent = bool(dataset.folder) and 2 * new.stamps.count("") > len(new.ids)
+        others = self.catalogs(but=dataset.source) if dataset.folder else ()
+        catalog.recognise(new, itertools.chain([old] if old else [], others), absent)
+        absent = absent and new.is_mostly_known()
+        if not absent:
+            if dataset.folder:
+                new.digests[[not stamp for stamp in new.stamps]] = 0
+            catalog.read_digests(new, dataset.whole(), self.loader.workers)
+        if old and (away := catalog.away(new, old)):
+            new.about.away.update(away)
+            log.warning(
+                "%d pictures are left out, since their folders are empty or missing: %s. Their "
+                "embeddings are kept until `instdisc prune --away`.",
+                sum(map(len, away.values())),
+                names.abridged(away),
+            )
+        if not new.same_as(old) and new.is_mostly_known():
+            self.save_catalog(new)
+        return new, absent
+
+    def successor(self, source: str) -> str:
+        """Returns the source or, if it is gone, where its pictures have been seen since."""
+        path = readings.parse(source)[1]
+        if not os.path.isabs(path) or not _is_empty(path) or not (old := self.catalog(source)):
+            return source
+        shares = {source: 0.5}  # Of the pictures of the larger, which both have.
+        for other in self.catalogs(but=source):
+            place = readings.parse(other.about.source)[1]
+            if not _is_empty(place) and other.is_list() == old.is_list():
+                common = np.isin(other.digests, old.digests).sum()
+                shares[other.about.source] = common / max(len(other.ids), len(old.ids))
+        if (best := max(shares, key=shares.__getitem__)) != source:
+            log.info("The pictures of %s have moved to %s.", source, best)
+        return best
 
 
-def other(run: Snapshot, source: str) -> Gallery:
-    """Returns the gallery of `source`, without making it an imported run's default."""
-    try:
-        dataset = run.open(source, strict=False)
-    except InputError as error:
-        own = source == run.settings.data.source
-        reading, path = readings.parse(source)
-        path = path if own else os.path.realpath(os.path.expanduser(path))
-        # An unmounted disk leaves no folder, or an empty one. A list that is there must be mended.
-        if os.path.isfile(path) or not own and os.path.isdir(path) and os.listdir(path):
-            raise
-        slot = _slot(run, reading.value + path)
-        with contextlib.suppress(*archive.DAMAGE), archive.opened(slot.file) as stored:
-            if stored.key.weights == slot.key.weights:
-                _, ids, stamps = stored.names()
-                gallery = Gallery(ids, stored.embeddings(), stored.notes(), stamps)
-                log.info("The pictures of %s are gone; using the embeddings in the run.", source)
-                return gallery
-        if not own or not os.path.isabs(path):
-            raise
-        raise InputError(
-            f"{slot.file} has no embeddings for step {run.step}, and the pictures are "
-            f"gone: {error} Name them with --gallery."
-        ) from error
-    return refresh(run, dataset)
+def _delete_unfinished(folder: Path) -> None:
+    """Deletes what a kill left. A process that is writing just now goes on without that file."""
+    for file in [*folder.glob("columns/*/*/.*.partial"), *folder.glob("sources/.*.partial")]:
+        with contextlib.suppress(OSError):
+            file.unlink()
 
 
-def refresh(run: Snapshot, dataset: Dataset, embedder: Embedder | None = None) -> Gallery:
-    """Returns the dataset's gallery. Embeds new and changed pictures, or all for new weights.
-
-    `embedder` may be one of the run's for another layer or framing, which is stored apart.
-    """
-    embedder = embedder or run.embedder(whole=True)
-    return _fill(_slot(run, dataset.source, embedder), dataset, embedder)
-
-
-def features(workdir: epath.Path, dataset: Dataset, embedder: Embedder, weights: Any) -> Gallery:
-    """Returns the gallery of an embedder that belongs to no checkpoint yet, stored in `workdir`.
-
-    `weights` is a tree of the host arrays that its output depends on.
-    """
-    # Arrays from Python have neither a name nor stamps to be told apart by.
-    content = [] if dataset.folder else list(dataset.train.checksums().values())
-    key = archive.Key(_checksum((weights, content), dataset.train.white_level), _recipe(embedder))
-    return _fill(filling.Slot(workdir, "galleries/features.npz", key), dataset, embedder)
+def _read(path: epath.Path | None) -> Catalog | None:
+    if not path or not path.exists():
+        return None
+    with paths.open_locally(path) as file, contextlib.suppress(*DAMAGE):
+        return catalog.read(file)
+    log.warning("%s is damaged; going on without it.", path)
+    return None
 
 
-def adopt(run: Snapshot, features: Gallery, embeddings: Float[np.ndarray, "n D"]) -> None:
-    """Stores the run's `embeddings` of the pictures of `features`, in place of those features."""
-    assert features.dataset
-    slot = _slot(run, features.dataset.source)
-    slot.save(names(features), np.asarray(embeddings, np.float32), features.notes)
-    if slot.saving:
-        (run.path / "galleries/features.npz").unlink(missing_ok=True)
+def _is_empty(path: str) -> bool:
+    """A drive that is not mounted leaves no folder, or an empty one."""
+    return not (os.path.isfile(path) or os.path.isdir(path) and any(Path(path).iterdir()))
 
 
-def names(gallery: Gallery) -> archive.Names:
-    assert gallery.dataset
-    return archive.Names(_root(gallery.dataset), gallery.ids, gallery.stamps)
-
-
-def _root(dataset: Dataset) -> str:
-    """Returns the folder that the dataset's ids are relative to, or else its source."""
-    return os.path.realpath(dataset.folder) if dataset.folder else dataset.source
-
-
-def _fill(slot: filling.Slot, dataset: Dataset, embedder: Embedder) -> Gallery:
-    split = dataset.whole()
-    stamps = [split.stamp(row) + decode.revision(name) for row, name in enumerate(split.ids)]
-    listed = archive.Names(_root(dataset), list(split.ids), stamps)
-    rows, embeddings, notes = filling.fill(slot, split, listed, embedder)
-    if len(rows) < len(split):
-        split, listed = split.subset(rows), listed.take(rows)
-    return Gallery(listed.ids, embeddings, notes, listed.stamps, split, dataset)
-
-
-def _recipe(embedder: Embedder) -> str:
-    return " ".join(map(str, (_DECODING, embedder.layer, embedder.mirror, *embedder.framing)))
-
-
-def _checksum(weights: Any, white_level: float) -> int:
-    checksum = int(white_level * 256) % 2**32
-    for leaf in jax.tree.leaves(weights):
-        checksum = zlib.crc32(np.ravel(leaf).view(np.uint8).data, checksum)
-    return checksum
-
-
-def _slot(run: Snapshot, source: str, embedder: Embedder | None = None) -> filling.Slot:
-    usual = _recipe(run.embedder(whole=True))
-    recipe = _recipe(embedder) if embedder else usual
-    if recipe == usual and source == run.settings.data.source:
-        name = "embeddings.npz"
-    else:
-        text = ascii(source if recipe == usual else (source, recipe))
-        name = f"galleries/{hashlib.sha256(text.encode()).hexdigest()[:16]}.npz"
-    key = archive.Key(_checksum((run.params, run.stats), run.settings.data.white_level), recipe)
-    newest = [run.step] == checkpoint.steps(run.path)[-1:]  # An older step's are not kept.
-    return filling.Slot(run.path, name, key, saving=newest)
+def _holds_pictures(path: str) -> bool:
+    if not os.path.isdir(path):
+        return os.path.exists(path)
+    found = folders.scan(Path(path))
+    return bool(found.pictures or found.shards or found.unsupported)

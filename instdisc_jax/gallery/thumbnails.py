@@ -11,7 +11,7 @@ from instdisc_jax.data import crops
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture
 from instdisc_jax.data.workers import cores
-from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.gallery.collection import Collection
 
 _PIECE = 64  # Pictures that a thread takes at a time.
 
@@ -27,7 +27,9 @@ def data_url(picture: Picture, most_bytes: float = float("inf")) -> str:
         picture = crops.fitted(Photo(picture), int(0.95 * side * (most_bytes / len(url)) ** 0.5))
 
 
-def of(gallery: Gallery, rows: Sequence[int], bytes_each: float, most_side: int = 640) -> list[str]:
+def of(
+    gallery: Collection, rows: Sequence[int], bytes_each: float, most_side: int = 640
+) -> list[str]:
     """Returns data URLs of these rows, as large as fit. That of a file that is gone is empty."""
     side = min(round(2 * bytes_each**0.5), most_side)  # A photo takes a quarter byte a pixel.
 

@@ -12,9 +12,8 @@ from instdisc_jax.data.labels import number
 from instdisc_jax.data.names import match_classes
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import copies, once, voting
+from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.rows import chosen
-from instdisc_jax.gallery.store import Gallery
-from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +21,7 @@ _NO_VALUE = "none", "nan", "nat", "<na>"  # How Python, NumPy and pandas print o
 
 
 class Examples(NamedTuple):
-    gallery: Gallery
+    gallery: Collection
     labels: Int[np.ndarray, " N"]  # -1 for none.
     classes: list[Any]
 
@@ -36,11 +35,10 @@ def _text(label: Any) -> str:
     return "" if str(label).lower() in _NO_VALUE else str(label)
 
 
-def labelled(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Examples:
+def labelled(gallery: Collection, given: Mapping[str, Any] | None = None) -> Examples:
     """Returns the gallery with its labels, or with those `given` by id."""
     if given is None:
-        classes = gallery.dataset.classes if gallery.dataset else []
-        return Examples(gallery, gallery.labels(), classes)
+        return Examples(gallery, gallery.labels(), gallery.dataset.classes)
     texts = {name: _text(label) for name, label in given.items()}
     _, numbers = number([set(texts.values()) - {""}])
     values = dict[int, Any]()  # Each class as it was first given, so that a number stays one.
@@ -50,14 +48,14 @@ def labelled(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Exampl
     return Examples(gallery, labels, [values[n] for n in range(labels.max() + 1)])
 
 
-def examples(gallery: Gallery, given: Mapping[str, Any] | None = None) -> Examples:
+def examples(gallery: Collection, given: Mapping[str, Any] | None = None) -> Examples:
     """Returns what `labelled` does, and requires two classes."""
     _, labels, classes = labelled(gallery, given)
     if len(np.unique(labels[labels >= 0])) < 2:
         if given is not None:
             raise InputError("with_labels was given no two labels to choose from.")
         raise InputError(
-            f"{gallery.dataset.source if gallery.dataset else 'The gallery'} has no two labels to "
+            f"{gallery.dataset.source} has no two labels to "
             "choose from; give --gallery a folder with a subfolder for each class, or a CSV of "
             "path and label."
         )
@@ -76,7 +74,7 @@ def _actual(asked: Examples, classes: list[Any]) -> list[Any]:
 
 
 def classify(
-    asked: Examples, known: Examples, k: int | None, settings: Settings
+    asked: Examples, known: Examples, k: int | None, most_k: int, temperature: float
 ) -> list[dict[str, Any]]:
     """Returns rows of id, label, confidence and, if the pictures have labels, the `actual` one.
 
@@ -87,13 +85,13 @@ def classify(
     count = int((labels >= 0).sum())
     if count < 2:
         raise InputError("The labelled pictures are all copies of one; label others too.")
-    k = k or voting.default_k(count, settings.eval.k)
+    k = k or voting.default_k(count, most_k)
     log.info("The %d nearest of %d labelled pictures vote.", min(k, count), count)
     rows, places = once.distinct(found.asked)
     tested = bool(actual) & (once.labels(found.asked, asked.labels)[rows] >= 0)
     points, queries = known.gallery.embeddings, chosen(asked.gallery.embeddings, rows)
     left_out = np.where(tested, found.twins[rows], -1)
-    vote = voting.elect(points, labels, queries, k, settings.eval.temperature, left_out)
+    vote = voting.elect(points, labels, queries, k, temperature, left_out)
     winners, shares = vote.ranked[places, 0].tolist(), vote.shares[places, 0].tolist()
     result = [
         {"id": name, "label": known.classes[label], "confidence": round(min(share, 1), 4)}

@@ -6,18 +6,18 @@ import pyarrow.parquet as pq
 from etils import epath
 from jaxtyping import Float
 
+from instdisc_jax.data import paths
 from instdisc_jax.data.spreadsheet import readable
-from instdisc_jax.gallery import archive, projection, thumbnails
+from instdisc_jax.gallery import projection, thumbnails
+from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.neighbors import NEIGHBORS, others
-from instdisc_jax.gallery.store import Gallery
 
 _THUMBNAIL_BYTES = 3000
 
 
-def write(gallery: Gallery, path: epath.Path) -> None:
+def write(gallery: Collection, path: epath.Path) -> None:
     """Writes the kind of file that the path's suffix names."""
-    assert gallery.dataset
-    with archive.replacing(path) as file:
+    with paths.replacing(path) as file:
         if path.suffix.lower() == ".npz":
             ids, classes = np.array(gallery.ids), np.array(gallery.dataset.classes, str)
             labels = gallery.labels()
@@ -30,7 +30,7 @@ def _lists(x: Float[np.ndarray, "n k"]) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.arange(len(x) + 1) * x.shape[1], x.ravel())
 
 
-def _table(gallery: Gallery, classes: list[str]) -> pa.Table:
+def _table(gallery: Collection, classes: list[str]) -> pa.Table:
     count = len(gallery.ids)
     similarity, rows = others(gallery.embeddings, np.arange(count), NEIGHBORS)
     x, y = projection.project(gallery.embeddings, rows).T

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.gallery import neighbors, once
+from instdisc_jax.gallery import neighbors, once, voting
 from instdisc_jax.gallery.neighbors import unit
-from instdisc_jax.gallery.rows import Points
-from instdisc_jax.gallery.store import sample
+from instdisc_jax.gallery.rows import Points, sample
 
 log = logging.getLogger(__name__)
 
@@ -73,20 +72,20 @@ def doubts(
     """
     originals = np.arange(len(labels)) if originals is None else originals
     counted = once.labels(originals, labels)
-    voting, rows = np.flatnonzero(counted >= 0), np.flatnonzero(labels >= 0)
-    given, sizes = counted[voting], np.bincount(counted[voting], minlength=labels.max() + 1)
+    electors, rows = np.flatnonzero(counted >= 0), np.flatnonzero(labels >= 0)
+    given, sizes = counted[electors], np.bincount(counted[electors], minlength=labels.max() + 1)
     if few := sizes[sizes < _LEAST_JUDGED].sum():
         log.warning("%d pictures are not judged, since their classes have only one or two.", few)
     if sizes.max(initial=0) < _LEAST_JUDGED:
         return Doubts(rows[:0], rows[:0], np.zeros(0))
-    points = _discriminant(embeddings, counted, voting)
+    points = _discriminant(embeddings, counted, electors)
     rows = rows[np.argsort(originals[rows], kind="stable")]
-    places = np.searchsorted(voting, originals[rows])  # Of each row's picture, among `points`.
+    places = np.searchsorted(electors, originals[rows])  # Of each row's picture, among `points`.
     suggested, (winning, support) = np.zeros(len(rows), int), np.zeros((2, len(rows)))
     # Voters must not outnumber a typical class, or a larger one would always win.
     k = int(np.clip(np.median(sizes[given]) / 2, 3, _VOTERS))
     for block, (similarity, near) in neighbors.blocks(points, points, k + 1):
-        itself = near == np.arange(*block.indices(len(voting)))[:, None]
+        itself = near == np.arange(*block.indices(len(electors)))[:, None]
         voters = np.where(itself | (near < 0), -1, given[near])
         ranked, shares = voting.vote(similarity, voters, _TEMPERATURE, len(sizes))
         weights = voting.weights(similarity, voters, _TEMPERATURE)
@@ -97,7 +96,7 @@ def doubts(
 
     # A small class is outvoted whether or not its labels are right, so a doubtful label must also
     # have far less support than is typical of its class.
-    agreeing, of_picture = labels[rows] == given[places], np.zeros(len(voting))
+    agreeing, of_picture = labels[rows] == given[places], np.zeros(len(electors))
     of_picture[places[agreeing]] = support[agreeing]
     typical = np.pad(_medians(of_picture, given), (0, len(sizes)))[labels[rows]]
     unusual = ~agreeing | (support < _TYPICAL_SHARE * typical)

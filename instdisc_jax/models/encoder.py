@@ -47,7 +47,7 @@ class Architecture:
     kernels: tuple[str, str]  # Keys of `KERNELS`: to train, and to embed.
 
 
-class Encoder(NamedTuple):
+class Model(NamedTuple):
     """`apply(params, stats, pixels, key)` gives every layer's output, and the new `stats`.
 
     The `embedding` is the `head`'s output, or the layer `inner` through a `stats["readout"]`.
@@ -132,7 +132,7 @@ def _as_stored(flat: dict[tuple[Any, ...], Any]) -> Weights:
     return unflatten_dict({tuple(map(str, path)): x for path, x in flat.items()})
 
 
-def build(a: Architecture, *, training: bool, draw: bool = True) -> Encoder:
+def build(a: Architecture, *, training: bool, draw: bool = True) -> Model:
     """Returns the encoder, with its untrained weights. In training, BatchNorm uses the batch.
 
     Without `draw`, which saves time, those weights have only the right shapes.
@@ -167,4 +167,4 @@ def build(a: Architecture, *, training: bool, draw: bool = True) -> Encoder:
             outputs["embedding"] = normalize(x)
         return outputs, _as_stored({path: values[path] for path in stats})
 
-    return Encoder(apply, _as_stored(params), _as_stored(stats), network.width)
+    return Model(apply, _as_stored(params), _as_stored(stats), network.width)

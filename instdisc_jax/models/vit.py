@@ -68,14 +68,18 @@ class VisionTransformer(nnx.Module):
         self.blocks = nnx.List([Block(layers, self.width, epsilon) for _ in range(depth)])
         self.norm = LayerNorm(self.width, epsilon)
 
-    def __call__(self, images: Float[Array, "b S S 3"]) -> Float[Array, "b F"]:
+    def __call__(self, images: Float[Array, "b S S 3"]) -> dict[str, Array]:
+        """Returns `pooled`, and the patch tokens after each block as maps: `block1` and so on."""
         side, patch = self.side, self.patch
         x = images.reshape(-1, side, patch, side, 3 * patch).swapaxes(2, 3)
         x = self.embed(x.reshape(-1, side**2, 3 * patch**2))
         x = jnp.pad(x, ((0, 0), (1, 0), (0, 0))) + self.positions[...]
-        for block in self.blocks:  # Of the last, only the class token's output is used.
-            x = block(x, 1 if block is self.blocks[-1] else x.shape[1])
-        return self.norm(x[:, 0])
+        outputs = {}
+        for number, block in enumerate(self.blocks, 1):
+            before, x = x, block(x, x.shape[1])
+            outputs[f"block{number}"] = x[:, 1:].reshape(-1, side, side, self.width)
+        # XLA drops what is not used, so alone this spares the last block's work on the patches.
+        return outputs | {"pooled": self.norm(block(before, 1)[:, 0])}
 
 
 def positions_for(positions: Float[np.ndarray, "T F"], count: int) -> Float[np.ndarray, "count F"]:

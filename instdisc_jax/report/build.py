@@ -13,9 +13,9 @@ from jaxtyping import Int
 from instdisc_jax.data.split import EVALUATION_SPLITS
 from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.evaluate import results
-from instdisc_jax.gallery import copies, once, projection, store, thumbnails
+from instdisc_jax.gallery import copies, once, projection, thumbnails
+from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.neighbors import NEIGHBORS, Nearest, others
-from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.report import evidence, findings, history, page, verdict
 from instdisc_jax.runs import layout
 from instdisc_jax.runs.snapshot import Snapshot
@@ -30,17 +30,13 @@ _FIRST_DOUBTS = 1000  # That come before a random sample.
 
 
 class Request(NamedTuple):
-    gallery: str | None = None
-    against: str | None = None
     threshold: float = duplicates.THRESHOLD
     flags: tuple[str, ...] = ()  # What else a command needs to open the run in the same way.
 
 
-def render(run: Snapshot, request: Request) -> str:
+def render(run: Snapshot, gallery: Collection, against: Collection | None, request: Request) -> str:
     """Returns the page's HTML."""
     log.info("Embedding the pictures.")
-    gallery = store.of(run, request.gallery)
-    against = None if request.against is None else store.other(run, request.against)
     galleries, count = [gallery] if against is None else [gallery, against], len(gallery.ids)
 
     log.info("Drawing the map, and looking for copies among %d.", count)
@@ -67,7 +63,7 @@ def render(run: Snapshot, request: Request) -> str:
         "groups": groups,
         "doubts": findings.doubts(gallery, labels, originals),
         "clusters": clusters.result(),
-        "verdict": verdict.of(run, facts, curves, _source(run, gallery)),
+        "verdict": verdict.of(run, facts, curves, gallery.dataset.source),
         "notClasses": facts.not_classes,
         "training": history.of(run, curves, views),
     }
@@ -81,17 +77,13 @@ def render(run: Snapshot, request: Request) -> str:
     return page.render(data, _thumbnails(galleries, shown, compared, budget))
 
 
-def _source(run: Snapshot, gallery: Gallery) -> str:
-    return gallery.dataset.source if gallery.dataset else run.settings.data.source
-
-
-def _about(run: Snapshot, request: Request, galleries: list[Gallery]) -> dict[str, Any]:
+def _about(run: Snapshot, request: Request, galleries: list[Collection]) -> dict[str, Any]:
     """Returns what the page says of the collections and the run. Its commands work anywhere."""
-    gallery, source = galleries[0], _source(run, galleries[0])
+    gallery, source = galleries[0], galleries[0].dataset.source
     collections, start = [], 0
     for each in galleries:
-        folder, end = each.dataset and each.dataset.folder, start + len(each.ids)
-        place = {"source": _source(run, each), "folder": str(folder or "")}
+        folder, end = each.dataset.folder, start + len(each.ids)
+        place = {"source": each.dataset.source, "folder": str(folder or "")}
         collections.append(place | {"start": start, "end": end})
         start = end
 
@@ -100,7 +92,7 @@ def _about(run: Snapshot, request: Request, galleries: list[Gallery]) -> dict[st
 
     kind = "run" if run.settings.data.source else "imported model"
     step = f", at step {run.step:,}" if run.step else ""
-    if gallery.dataset and gallery.pictures:
+    if gallery.pictures:
         left_out = gallery.dataset.unlisted | gallery.pictures.unreadable
     else:
         left_out = layout.read_unreadable(run.path)
@@ -124,17 +116,19 @@ def _about(run: Snapshot, request: Request, galleries: list[Gallery]) -> dict[st
     }
 
 
-def _pictures(galleries: list[Gallery], labelled: bool) -> dict[str, Any]:
+def _pictures(galleries: list[Collection], labelled: bool) -> dict[str, Any]:
     """Returns the id, label, split and size of every picture, which the page's CSV needs."""
     ids, labels, splits, facts = list[str](), list[str](), list[str](), []
     for gallery in galleries:
-        named = gallery.dataset.splits if gallery.dataset else {}
+        named = gallery.dataset.splits
         split_of = {id_: name for name, split in named.items() for id_ in split.ids}
-        classes = gallery.dataset.classes if gallery.dataset and labelled else []
+        classes = gallery.dataset.classes if labelled else []
         ids += gallery.ids
         labels += [classes[n] if classes and n >= 0 else "" for n in gallery.labels().tolist()]
         splits += [split_of.get(id_, "train") for id_ in gallery.ids]
-        facts += np.column_stack([gallery.notes["size"], gallery.notes["bytes"]]).tolist()
+        facts += np.column_stack(
+            [gallery.notes.field("size"), gallery.notes.field("bytes")]
+        ).tolist()
     held_out = sorted(set(splits) & set(EVALUATION_SPLITS))
     return {"ids": ids, "labels": labels, "splits": splits, "facts": facts, "heldOut": held_out}
 
@@ -171,7 +165,7 @@ def _map(
 
 
 def _thumbnails(
-    galleries: list[Gallery], shown: Int[np.ndarray, " n"], compared: np.ndarray, budget: float
+    galleries: list[Collection], shown: Int[np.ndarray, " n"], compared: np.ndarray, budget: float
 ) -> list[str]:
     """Returns a URL for each picture of the page; empty for those that are not `shown`."""
     each = budget * (1 - _COMPARED_SHARE * compared.any()) / len(shown)

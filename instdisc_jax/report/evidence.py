@@ -12,8 +12,8 @@ from instdisc_jax import devices
 from instdisc_jax.data.split import Dataset, Numbered, Split
 from instdisc_jax.evaluate import baselines, readout
 from instdisc_jax.evaluate.monitor import dimensions
-from instdisc_jax.gallery import store
-from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.gallery.collection import Collection
+from instdisc_jax.gallery.rows import sample
 from instdisc_jax.report.views import augmented_views
 from instdisc_jax.runs.embedding import Embedder, untrained
 from instdisc_jax.runs.snapshot import Snapshot
@@ -63,7 +63,9 @@ def _agreement(
     embedder: Embedder, views: UInt8[np.ndarray, "m S S 3"], points: Float[np.ndarray, "n D"]
 ) -> float:
     """Returns the percentage of views i whose nearest of the points is point i."""
-    found = embedder(Split(Numbered("", len(views)), views.__getitem__)).values[: len(views)]
+    found = embedder.features(Split(Numbered("", len(views)), views.__getitem__)).values[
+        : len(views)
+    ]
     return float(100 * ((found @ points.T).argmax(1) == np.arange(len(views))).mean())
 
 
@@ -81,16 +83,16 @@ def _accuracies(run: Snapshot, pictures: Split, points: dict[str, np.ndarray]) -
 
 
 def gather(
-    run: Snapshot, gallery: Gallery, rows: Int[np.ndarray, " n"]
+    run: Snapshot, gallery: Collection, rows: Int[np.ndarray, " n"]
 ) -> tuple[Evidence, dict[int, UInt8[np.ndarray, "V S S 3"]]]:
     """Returns the evidence from a sample of `rows`, and augmented views of a few of them."""
     settings, area = run.settings, run.settings.data.image_size**2
     most = np.clip(_SAMPLED_PIXELS // area, _LEAST_SAMPLED, _MOST_SAMPLED)
     # In a random order, so that the first few stand for all.
-    rows = np.random.default_rng(0).permutation(rows[store.sample(len(rows), most)])
+    rows = np.random.default_rng(0).permutation(rows[sample(len(rows), most)])
     pictures = gallery.pictures.subset(rows) if gallery.pictures else None
 
-    points, embedders = {OURS: gallery.embeddings[rows]}, {OURS: run.embedder(whole=True)}
+    points, embedders = {OURS: gallery.embeddings[rows]}, {OURS: run.encoder}
     moved = None
     if settings.data.source and not settings.init:
         start = untrained(settings)
@@ -103,7 +105,7 @@ def gather(
             alike = settings.replace({"model.readout": "readout" in run.stats})
             control = readout.embedder(alike, devices.replicate(start), pictures)
             embedders[UNTRAINED] = dataclasses.replace(control, framing=embedders[OURS].framing)
-            points[UNTRAINED] = embedders[UNTRAINED](pictures).values[: len(rows)]
+            points[UNTRAINED] = embedders[UNTRAINED].features(pictures).values[: len(rows)]
 
     viewed, agreement, examples = 0, {}, {}
     if pictures and settings.data.source and run.step:
@@ -115,7 +117,7 @@ def gather(
         examples = dict(zip(rows[:_EXAMPLES].tolist(), views, strict=False))
 
     accuracy = _accuracies(run, pictures, points) if pictures else {}
-    not_classes = why_not_classes(gallery.dataset, accuracy) if gallery.dataset else ""
+    not_classes = why_not_classes(gallery.dataset, accuracy)
     ours = points[OURS].astype(np.float64)
     similarity = (np.square(ours.sum(0)).sum() - len(ours)) / max(len(ours) * (len(ours) - 1), 1)
     return Evidence(

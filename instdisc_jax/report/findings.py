@@ -7,10 +7,11 @@ from jaxtyping import Float, Int
 from threadpoolctl import threadpool_limits
 
 from instdisc_jax.duplicates.groups import Group
-from instdisc_jax.gallery import sketches, store
+from instdisc_jax.gallery import sketches
+from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.neighbors import NEIGHBORS, Nearest, others
 from instdisc_jax.gallery.once import Originals
-from instdisc_jax.gallery.store import Gallery
+from instdisc_jax.gallery.rows import sample
 from instdisc_jax.jobs import clustering, labelling
 from instdisc_jax.jobs import outliers as scoring
 
@@ -28,7 +29,7 @@ _TRAIT_WORDS = [
 ]
 
 
-def copies(gallery: Gallery, groups: list[Group]) -> list[list[dict[str, Any]]]:
+def copies(gallery: Collection, groups: list[Group]) -> list[list[dict[str, Any]]]:
     """Returns the groups. Pictures of another gallery are numbered after this one's."""
     return [
         [
@@ -72,7 +73,7 @@ def _reason(traits: Float[np.ndarray, "5"], usual: Float[np.ndarray, "3 5"], rat
     return f"It is much {' and '.join(words)} than the others. {distance}" if words else distance
 
 
-def outliers(gallery: Gallery, rows: Int[np.ndarray, " n"], near: Nearest) -> dict[str, Any]:
+def outliers(gallery: Collection, rows: Int[np.ndarray, " n"], near: Nearest) -> dict[str, Any]:
     """Returns the highest scores among `rows`, which hold no copies, and how all are spread."""
     # Those that have a copy among their nearest search again, so that no copy hides an outlier.
     distinct, found = np.isin(np.arange(len(gallery.ids)), rows), (near[0].copy(), near[1].copy())
@@ -83,7 +84,7 @@ def outliers(gallery: Gallery, rows: Int[np.ndarray, " n"], near: Nearest) -> di
     lower, median, upper = np.quantile(scores, (0.25, 0.5, 0.75))
     unusual = int((scores > upper + _FAR_OUT * (upper - lower)).sum())
     listed = np.argsort(-scores, kind="stable")[: max(unusual, min(_LEAST_LISTED, len(rows) // 5))]
-    typical = gallery.notes[rows[store.sample(len(rows), _TYPICAL)]]
+    typical = gallery.notes[rows[sample(len(rows), _TYPICAL)]]
     usual = np.quantile(_traits(typical), (0.25, 0.5, 0.75), axis=0)
     return {
         "outliers": [
@@ -110,10 +111,10 @@ def _rounded(value: float) -> float:
 
 
 def doubts(
-    gallery: Gallery, labels: Int[np.ndarray, " N"], originals: Originals
+    gallery: Collection, labels: Int[np.ndarray, " N"], originals: Originals
 ) -> list[dict[str, Any]]:
     """Returns every label that `instdisc labels` doubts, the most doubtful first."""
-    if gallery.dataset is None or len(np.unique(labels[labels >= 0])) < 2:
+    if len(np.unique(labels[labels >= 0])) < 2:
         return []
     found = labelling.doubts(gallery.embeddings, labels, originals)
     classes = gallery.dataset.classes
@@ -123,7 +124,7 @@ def doubts(
     ]
 
 
-def clusters(gallery: Gallery, originals: Originals) -> list[list[int]]:
+def clusters(gallery: Collection, originals: Originals) -> list[list[int]]:
     """Returns the rows of each cluster, from its centre outwards."""
     import sklearn.cluster  # noqa: F401  # The limit applies only to what is loaded.
 

@@ -1,25 +1,23 @@
-"""From images to one layer's features, with BatchNorm frozen."""
+"""A run's weights as a `gallery.Encoder`, with BatchNorm frozen."""
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xxhash
 from jaxtyping import Array, Bool, Float, UInt8
-from tqdm import tqdm
 
 from instdisc_jax import devices
-from instdisc_jax.data import loading
 from instdisc_jax.data.crops import Framing
-from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import InputError
+from instdisc_jax.gallery.encoder import EMBEDDING, Loader
 from instdisc_jax.method import hardware
 from instdisc_jax.models import encoder
 from instdisc_jax.models.kernels import KERNELS, usable
@@ -45,6 +43,25 @@ def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
     return x.reshape(len(x), -1)
 
 
+def as_vector(layer: str) -> str:
+    """Returns the name of the output that gives a layer as vectors."""
+    return layer if layer in (EMBEDDING, "head", "pooled") else f"{layer}/flat"
+
+
+def _output(a: encoder.Architecture, layers: encoder.Outputs, name: str) -> Float[Array, "b ..."]:
+    layer, _, form = name.partition("/")
+    if layer not in layers:
+        raise InputError(f"{a.name} has no layer {layer}; try {', '.join(layers)}.")
+    x = layers[layer]
+    if form == "flat":
+        x = flatten(x)
+    elif form.isdecimal() and int(form) and x.ndim == 4:
+        x = pool_to(x, min(int(form), x.shape[1]))
+    elif form:
+        raise InputError(f"{name} must be LAYER, LAYER/flat or, for a map, LAYER/SIDE.")
+    return x.astype(jnp.float32)
+
+
 def architecture(settings: Settings) -> encoder.Architecture:
     """Returns what the encoder depends on. Imports any backbone from outside the package."""
     model, data = dataclasses.asdict(settings.model), settings.data
@@ -68,49 +85,56 @@ def untrained(settings: Settings) -> tuple[encoder.Weights, encoder.Weights]:
 
 
 @functools.lru_cache(maxsize=8)
-def _forward(
-    a: encoder.Architecture, layer: str, mirror: bool
-) -> Callable[..., Float[Array, "P b F"]]:
+def _forward(a: encoder.Architecture, names: tuple[str, ...], mirror: bool) -> devices.Pmapped:
     apply = encoder.build(a, training=False, draw=False).apply
 
     streams = KERNELS[usable(a.kernels[1])].streams if a.name in VITS else 1
 
     @jax.jit
-    def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
+    def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> list[Float[Array, "b ..."]]:
         with jax.default_matmul_precision("highest"):
             views = jnp.concatenate([pixels, pixels[:, :, ::-1]]) if mirror else pixels
-            outputs, _ = apply(weights[0], weights[1], views.astype(jnp.float32) / 255)
-            if layer not in outputs:
-                raise InputError(f"{a.name} has no layer {layer}; try {', '.join(outputs)}.")
-            x = flatten(outputs[layer]).astype(jnp.float32)
-            return x.reshape(2, len(pixels), -1).mean(0) if mirror else x
+            layers, _ = apply(weights[0], weights[1], views.astype(jnp.float32) / 255)
+            outputs = [_output(a, layers, name) for name in names]
+            return [jnp.stack(jnp.split(x, 2)).mean(0) for x in outputs] if mirror else outputs
 
-    def in_streams(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> Float[Array, "b F"]:
-        parts = jnp.split(pixels, math.gcd(len(pixels), streams))
-        return jnp.concatenate([forward(weights, part) for part in parts])
+    def in_streams(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> list[Float[Array, "b ..."]]:
+        parts = [forward(weights, x) for x in jnp.split(pixels, math.gcd(len(pixels), streams))]
+        return [jnp.concatenate(x) for x in zip(*parts, strict=True)]
 
     return devices.pmap(in_streams, concurrent=streams > 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedder:
+    """An output is a LAYER as it is, LAYER/flat as vectors, or LAYER/N: a map averaged to N × N."""
+
     architecture: encoder.Architecture
     weights: tuple[encoder.Weights, encoder.Weights]  # Mapped params and stats.
-    layer: str
     framing: Framing
     most: int  # Images in a global batch.
     workers: Workers
     mirror: bool = False  # Averages each image's features with its mirror image's.
 
     @classmethod
-    def of(
-        cls, settings: Settings, weights: Any, layer: str = "embedding", whole: bool = False
-    ) -> "Embedder":
+    def of(cls, settings: Settings, weights: Any, whole: bool = False) -> "Embedder":
         """Returns an embedder. With `whole` it sees all of each picture, and not the run's crop."""
         data, most = settings.data, settings.eval.batch_size
         crop = () if whole else (data.eval_crop, data.eval_fit, data.eval_filter)
         framing, workers = Framing(data.image_size, *crop), Workers(data.workers, data.processes)
-        return cls(architecture(settings), weights, layer, framing, most, workers)
+        return cls(architecture(settings), weights, framing, most, workers)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        a = self.architecture
+        checksum = xxhash.xxh3_128(ascii((a.name, a.mean, a.std, a.mirror, self.mirror)).encode())
+        for leaf in jax.tree.leaves(devices.first(self.weights)):
+            checksum.update(np.ravel(leaf).view(np.uint8).data)
+        return checksum.hexdigest()
+
+    @property
+    def loader(self) -> Loader:
+        return Loader(self.batch_size(self.most), self.workers)
 
     def batch_size(self, count: int) -> int:
         """Returns this host's batch for `count` images. There are only three to compile."""
@@ -121,46 +145,31 @@ class Embedder:
         size = max(n for n in (1, math.isqrt(most), most) if n <= max(count, 1))
         return size + -size % jax.local_device_count()
 
-    def forward(self, pixels: UInt8[np.ndarray, "n S S 3"]) -> Float[Array, "P b F"]:
-        """Starts a batch, and does not wait for the devices."""
-        forward = _forward(self.architecture, self.layer, self.mirror)
-        return forward(self.weights, devices.split(pixels))
+    def __call__(
+        self, pixels: UInt8[np.ndarray, "n S S 3"], outputs: Sequence[str] = (EMBEDDING,)
+    ) -> dict[str, Float[np.ndarray, "n ..."]]:
+        forward = _forward(self.architecture, tuple(outputs), self.mirror)
+        count, started = len(pixels), []
+        for start in range(0, count, size := self.batch_size(count)):
+            # np.resize fills the last batch, so that there is one shape to compile.
+            batch = np.resize(pixels[start : start + size], (size, *pixels.shape[1:]))
+            started.append(forward(self.weights, devices.split(batch)))
+        return {
+            name: np.concatenate([devices.joined(x[n]) for x in started])[:count]
+            for n, name in enumerate(outputs)
+        }
 
-    def batches(
-        self, split: Split, notes: loading.Make = lambda _: np.zeros(0, np.uint8), length: int = 0
-    ) -> Iterator[tuple[loading.Loaded, Float[np.ndarray, "n F"]]]:
-        """Yields this host's share of the split: what was loaded, and its features.
-
-        `notes` makes `length` bytes of each photo while it is open. They are given as its pixels.
-        """
-        side, rows, framing = self.framing.size, devices.host_share(len(split)), self.framing
-        shape = self.batch_size(len(rows)), side, side, 3
-
-        def make(photo: Photo) -> UInt8[np.ndarray, "bytes"]:
-            pixels = np.broadcast_to(framing(photo), shape[1:]).ravel()
-            return np.concatenate([notes(photo), pixels])
-
-        batches = loading.each(split, rows, (shape[0], length + 3 * side**2), self.workers, make)
-        # np.resize fills the last batch, so that there is one shape to compile.
-        started = ((x, self.forward(np.resize(x.pixels[:, length:], shape))) for x in batches)
-        quiet = None if devices.is_first_host() else True
-        with tqdm(desc="Embedding", total=len(rows), delay=2, leave=False, disable=quiet) as bar:
-            # Looking one batch ahead lets the host decode while the devices work.
-            for current, _ in itertools.pairwise(itertools.chain(started, [None])):
-                assert current is not None
-                loaded, values = current
-                loaded = loaded._replace(pixels=loaded.pixels[:, :length].copy())
-                yield loaded, devices.joined(values)[: len(loaded.valid)]
-                bar.update(len(loaded.valid))
-
-    def __call__(self, split: Split, float32_bytes: float = float("inf")) -> Features:
-        """Features that would take more than `float32_bytes` are kept in bfloat16."""
-        count, start = len(devices.host_share(len(split))), 0
-        for loaded, values in self.batches(split):
+    def features(
+        self, split: Split, layer: str = EMBEDDING, float32_bytes: float = math.inf
+    ) -> Features:
+        """Returns a layer's vectors, and stores none. Above `float32_bytes` they are bfloat16."""
+        share, start, name = devices.host_share(len(split)), 0, as_vector(layer)
+        for batch in self.loader.batches(split, share, self.framing):
+            values = self(batch.pixels, [name])[name]
             if not start:
                 large = 4 * len(split) * values.shape[1] > float32_bytes
-                every = np.empty((count, values.shape[1]), jnp.bfloat16 if large else np.float32)
-                result = Features(every, np.empty(count, bool))
+                every = np.empty((len(share), values.shape[1]), jnp.bfloat16 if large else "f4")
+                result = Features(every, np.empty(len(share), bool))
             rows = slice(start, start := start + len(values))
-            result.values[rows], result.valid[rows] = values, loaded.valid
+            result.values[rows], result.valid[rows] = values, batch.valid
         return result

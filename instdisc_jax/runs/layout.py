@@ -21,7 +21,7 @@ from instdisc_jax.settings.keys import KEYS, Settings
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _PACKAGES = ("instdisc_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _TOKEN = uuid.uuid4().hex.encode()  # This process's, in the `owner` file of a run that it trains.
 

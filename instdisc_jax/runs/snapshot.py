@@ -1,9 +1,9 @@
-"""A stored run, opened on any machine and without its training data."""
+"""A stored run at one step, opened on any machine and without its training data."""
 
 import functools
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from etils import epath
@@ -12,14 +12,15 @@ from ml_collections import ConfigDict
 
 from instdisc_jax import devices
 from instdisc_jax.config import updated
-from instdisc_jax.data import paths, readings
-from instdisc_jax.data.sources import arrays, open_source
-from instdisc_jax.data.split import Dataset, Split
+from instdisc_jax.data import loose, paths, readings
+from instdisc_jax.data.sources import open_source
+from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
+from instdisc_jax.gallery.store import Store
 from instdisc_jax.method.arithmetic import unpack
 from instdisc_jax.models import encoder
 from instdisc_jax.models.encoder import Weights
-from instdisc_jax.runs import checkpoint, code, layout
+from instdisc_jax.runs import checkpoint, code, layout, old_galleries
 from instdisc_jax.runs.embedding import Embedder, architecture
 from instdisc_jax.settings.keys import Settings
 
@@ -38,7 +39,7 @@ class Pretrained(NamedTuple):
 
 
 class Snapshot:
-    """Public: `config`, `step`, `ids`, `bank` and `embed`."""
+    """What a run holds. `api.Run` adds what is done with it."""
 
     def __init__(self, path: epath.Path, manifest: layout.Manifest, step: int, trusted: bool):
         self.path, self.step, self._trusted = path, step, trusted
@@ -52,6 +53,22 @@ class Snapshot:
             self.stats["readout"] = readout
         for name in "loss", "classifier":  # The latter in format 1.
             self.params.pop(name, None)
+
+    @classmethod
+    def load(
+        cls, workdir: str | os.PathLike[str], step: int | None = None, *, trust_code: bool = False
+    ) -> Self:
+        """Opens the run at `step`, or at its newest sound checkpoint.
+
+        Without `trust_code`, a run that names outside code gives its config, ids and bank alone.
+        """
+        path = paths.locate(workdir)
+        manifest = layout.read_manifest(path)
+        if step is None:
+            return checkpoint.newest(path, lambda step: cls(path, manifest, step, trust_code))[1]
+        if step not in (kept := checkpoint.steps(path)):
+            raise InputError(f"{path} has no checkpoint of step {step}; it has {kept}.")
+        return cls(path, manifest, step, trust_code)
 
     @functools.cached_property
     def config(self) -> ConfigDict:
@@ -87,14 +104,19 @@ class Snapshot:
         _ = self.architecture  # Refused, unless it is trusted and fits.
         return devices.replicate((self.params, self.stats))
 
-    def open(self, source: str, strict: bool = True) -> Dataset:
-        """Opens a source, to be read as this run reads its pictures."""
-        data = self.settings.data
-        source = readings.remembered(source, data.source)
-        return open_source(source, data.tfds_dir, strict).with_white(data.white_level)
+    def embedder(self, whole: bool = False) -> Embedder:
+        return Embedder.of(self.settings, self._mapped, whole)
 
-    def embedder(self, layer: str = "embedding", whole: bool = False) -> Embedder:
-        return Embedder.of(self.settings, self._mapped, layer, whole)
+    @functools.cached_property
+    def encoder(self) -> Embedder:
+        """The encoder of the run's galleries, which sees each picture whole."""
+        return self.embedder(whole=True)
+
+    @functools.cached_property
+    def store(self) -> Store:
+        store, weights = store_of(self.path, self.settings, self.encoder), (self.params, self.stats)
+        old_galleries.copy_into(store, self.path, self.settings.data.source, weights, self.encoder)
+        return store
 
     def embed(
         self, images: Iterable[Image], layer: str = "embedding", *, whole: bool = False
@@ -104,33 +126,20 @@ class Snapshot:
         One such image by itself gives one row. With `whole` it sees all of each, as `search` does,
         and not the run's central crop.
         """
-        items: list[Any] = [images] if arrays.is_one_image(images) else list(images)
-        if not items:
+        pictures = loose.as_list(images)
+        if not pictures:
             return self.embed([np.zeros((1, 1), np.uint8)], layer)[:0]
-        names = [str(x) if isinstance(x, str | os.PathLike) else "an array" for x in items]
-        white = self.settings.data.white_level
-        split = _RaisingSplit(names, lambda row: arrays.stored(items[row]), white_level=white)
-        features = self.embedder(layer, whole)(split)
-        return devices.from_all_hosts(features.values)[: len(items)]
+        split = loose.all_or_error(pictures, self.settings.data.white_level)
+        return devices.from_all_hosts(self.embedder(whole).features(split, layer).values)[
+            : len(split)
+        ]
 
 
-class _RaisingSplit(Split):
-    def note(self, failures: dict[int, str]) -> None:
-        for row, reason in failures.items():
-            raise InputError(f"Cannot read {self.ids[row]}: {reason}.")
+def store_of(path: epath.Path, settings: Settings, embedder: Embedder) -> Store:
+    """Returns the store of the run at `path`, which reads sources as that run does."""
+    data = settings.data
 
+    def opener(source: str, strict: bool) -> Dataset:
+        return open_source(readings.remembered(source, data.source), data.tfds_dir, strict)
 
-def load(
-    workdir: str | os.PathLike[str], step: int | None = None, *, trust_code: bool = False
-) -> Snapshot:
-    """Opens the run at `step`, or at its newest sound checkpoint.
-
-    Without `trust_code`, a run that names outside code gives its config, ids and bank alone.
-    """
-    path = paths.locate(workdir)
-    manifest = layout.read_manifest(path)
-    if step is None:
-        return checkpoint.newest(path, lambda step: Snapshot(path, manifest, step, trust_code))[1]
-    if step not in (kept := checkpoint.steps(path)):
-        raise InputError(f"{path} has no checkpoint of step {step}; it has {kept}.")
-    return Snapshot(path, manifest, step, trust_code)
+    return Store(path / "galleries", embedder.loader, opener, data.white_level)

@@ -18,12 +18,14 @@ from jaxtyping import Bool, Float
 from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
-from instdisc_jax.gallery import store
+from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.neighbors import others, unit
+from instdisc_jax.gallery.rows import sample
+from instdisc_jax.gallery.store import Store, short_hash
 from instdisc_jax.gallery.whitening import whitening_matrix
 from instdisc_jax.method.step import Weights
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.snapshot import Snapshot
+from instdisc_jax.runs.snapshot import Snapshot, store_of
 from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,6 @@ class Adapted(NamedTuple):
     head: Weights  # The `Adapter`'s stats.
     rows: Float[np.ndarray, "n D"]  # This host's share of the bank.
     valid: Bool[np.ndarray, " n"]  # False for padding and unreadable pictures.
-    features: store.Gallery | None  # The pooled features of all splits, if they were stored.
 
 
 def fit(features: Float[np.ndarray, "n F"], dim: int | None = None) -> Fit:
@@ -87,34 +88,56 @@ def _embedded(
     return result
 
 
+def _backbone(s: Settings, weights: Sequence[Weights]) -> Embedder:
+    """Returns the encoder without its head, and so with one fingerprint before and after."""
+    bare = [{name: x[name] for name in x if name == "backbone"} for x in weights]
+    headless = s.replace({"model.head": "none"})
+    return Embedder.of(headless, devices.replicate(bare), whole=True)
+
+
+def _stores_features(s: Settings) -> bool:
+    return s.model.frozen and s.data.fraction == 1 and jax.process_count() == 1
+
+
+def _features(backbone: Embedder, dataset: Dataset, store: Store) -> Collection:
+    return Collection(backbone, dataset, store, outputs=["pooled"], keep=True)
+
+
 def adapt(
     s: Settings, path: epath.Path, dataset: Dataset, split: Split, weights: Sequence[Weights]
 ) -> Adapted:
     """Embeds the pictures once, and fits a head to those of `split` alone."""
     if s.train.minutes and not s.train.epochs:
         log.info("Adapting takes one pass over the images, whatever the time budget.")
-    embedder = Embedder.of(s, devices.replicate(weights), "pooled", whole=True)
-    features = None
-    if s.model.frozen and s.data.fraction == 1 and jax.process_count() == 1:
-        features = store.features(path, dataset, embedder, [x.get("backbone") for x in weights])
-        places = {name: row for row, name in enumerate(features.ids)}
-        rows = devices.take_share(np.array([places.get(name, -1) for name in split.ids]), -1)
-        pooled, valid = features.embeddings[rows], rows >= 0
+    backbone = _backbone(s, weights)
+    if _stores_features(s):
+        gallery = _features(backbone, dataset, store_of(path, s, backbone))
+        found = devices.take_share(gallery.rows_of(dataset.train), -1)
+        pooled, valid = gallery.embeddings[found], found >= 0
     else:
-        pooled, valid = embedder(split)
+        pooled, valid = backbone.features(split, "pooled")
     loading.require_most(split, devices.from_all_hosts(valid))
-    drawn = store.sample(len(pooled), _MOST_FITTED // jax.process_count())
-    sample = devices.from_all_hosts(pooled[drawn])[devices.from_all_hosts(valid[drawn])]
-    matrix, strength = fit(sample, s.model.dim)
+    drawn = sample(len(pooled), _MOST_FITTED // jax.process_count())
+    drawn_features = devices.from_all_hosts(pooled[drawn])[devices.from_all_hosts(valid[drawn])]
+    matrix, strength = fit(drawn_features, s.model.dim)
     if strength:
-        log.info("Fitted the head to %d images, at %.0f%% strength.", len(sample), 100 * strength)
+        log.info(
+            "Fitted the head to %d images, at %.0f%% strength.", len(drawn_features), 100 * strength
+        )
     else:
         log.info("These images form no clear groups, so the head keeps their features as they are.")
     head = {"centre": np.zeros(len(matrix), np.float32), "whitening": np.float32(matrix)}
-    return Adapted(head, _embedded(pooled, head, weights[0]["head"]), valid, features)
+    return Adapted(head, _embedded(pooled, head, weights[0]["head"]), valid)
 
 
-def store_gallery(run: Snapshot, features: store.Gallery) -> None:
-    """Stores the gallery of a run whose frozen backbone gave `features`, with no second pass."""
-    embeddings = _embedded(features.embeddings, run.stats["head"], run.params["head"])
-    store.adopt(run, features, embeddings)
+def store_gallery(run: Snapshot, dataset: Dataset) -> None:
+    """Turns any features that `adapt` stored into the run's embeddings, with no second pass."""
+    if run.settings.model.head != "adapter" or not _stores_features(run.settings):
+        return
+    backbone = _backbone(run.settings, (run.params, run.stats))
+    if run.store.column(backbone, "pooled").parts and "readout" not in run.stats:
+        gallery = _features(backbone, dataset, run.store)
+        embeddings = _embedded(gallery.embeddings, run.stats["head"], run.params["head"])
+        gallery.put(run.encoder, "embedding", embeddings)
+    if not run.store.failed:
+        run.store.drop(short_hash(backbone.fingerprint))

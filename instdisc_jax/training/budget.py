@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +23,13 @@ _SPARE = 0.92  # For logs and checkpoints, and since a long run is slower than a
 _FORWARD = 0.4  # Of a training pass.
 
 clock = time.monotonic
+
+
+class Time(NamedTuple):
+    """What else the budget must cover."""
+
+    began: float  # By `clock`.
+    embedded: int  # Images that will be embedded afterwards.
 
 
 def epochs(s: Settings, split: Split, channels: int, began: float, embedded: int) -> float:

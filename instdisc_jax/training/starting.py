@@ -8,13 +8,12 @@ from etils import epath
 from instdisc_jax import devices
 from instdisc_jax.convert import importing
 from instdisc_jax.data.split import Dataset, Split
-from instdisc_jax.gallery.store import Gallery
 from instdisc_jax.method.arithmetic import pack
 from instdisc_jax.method.step import State, Weights
 from instdisc_jax.models import vit
 from instdisc_jax.runs import checkpoint
 from instdisc_jax.runs.embedding import Embedder
-from instdisc_jax.runs.snapshot import Pretrained, Snapshot, load
+from instdisc_jax.runs.snapshot import Pretrained, Snapshot
 from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import adapting, recipe
 from instdisc_jax.training.resuming import same_images
@@ -24,7 +23,7 @@ def parent(init: str) -> Snapshot | Pretrained | None:
     """Returns the run or the pretrained model that `init` names."""
     if not init:
         return None
-    return importing.read(init) if importing.is_model(init) else load(init)
+    return importing.read(init) if importing.is_model(init) else Snapshot.load(init)
 
 
 def _inherited_weights(
@@ -49,25 +48,25 @@ def first_state(
     dataset: Dataset,
     split: Split,
     parent: Snapshot | Pretrained | None,
-) -> tuple[State, Gallery | None]:
-    """Returns the mapped state of a new run, and its frozen features if they were stored.
+) -> State:
+    """Returns the mapped state of a new run.
 
     From a parent, the backbone carries over; the head if it has the same form and is to be trained
     further; and then the bank, if the images are the same too.
     """
     if not parent:
-        return recipe.initial_state(s, len(split)), None
+        return recipe.initial_state(s, len(split))
     theirs = parent.settings.model
     keeps_head = (s.model.head, s.model.dim) == (theirs.head, theirs.dim) and s.train.epochs > 0
-    weights, features = _inherited_weights(s, parent, keeps_head), None
+    weights = _inherited_weights(s, parent, keeps_head)
     if keeps_head and isinstance(parent, Snapshot) and same_images(split, parent.path):
         rows, valid = devices.take_share(parent.bank), np.ones(1, bool)
     elif s.model.head == "adapter" and not keeps_head:
-        weights[1]["head"], rows, valid, features = adapting.adapt(s, path, dataset, split, weights)
+        weights[1]["head"], rows, valid = adapting.adapt(s, path, dataset, split, weights)
     else:
-        rows, valid = Embedder.of(s, devices.replicate(weights))(split)
+        rows, valid = Embedder.of(s, devices.replicate(weights)).features(split)
     state = recipe.initial_state(s, len(split), weights)
     random = devices.joined(state["bank"].shard)  # For unreadable images. Padding stays zero.
     rows = np.where(valid[:, None], pack(rows, random), random)
     bank = dataclasses.replace(state["bank"], shard=devices.split(rows))
-    return state | {"bank": bank}, features
+    return state | {"bank": bank}

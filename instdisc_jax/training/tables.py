@@ -16,9 +16,9 @@ from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import Diverged, InputError
 from instdisc_jax.evaluate import labelled, protocols, results
 from instdisc_jax.runs import checkpoint, hosts
-from instdisc_jax.runs.snapshot import load
+from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.training import recipe
-from instdisc_jax.training.train import train_on
+from instdisc_jax.training import train as training
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,8 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
         try:
             if working:
                 log.info("Row %s of %s: %s.", number, numbers[-1], row.name)
-                train_on(dataset, config, path)
+                with training.session(path):
+                    training.train(dataset, config, path)
             svm, knn = (_cell(path, request, working) for request in requests)
         except Diverged as error:
             log.warning("%s", error)
@@ -119,7 +120,9 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
 def _cell(path: epath.Path, request: protocols.Request, working: bool) -> str:
     if not checkpoint.steps(path):
         return "not run"
-    run = load(path, trust_code=working)  # Training has checked that the user named any code.
+    run = Snapshot.load(
+        path, trust_code=working
+    )  # Training has checked that the user named any code.
     stored = results.read(results.path_for(path, protocols.settings_of(run, request)))
     if not stored and not working:
         return "not run"

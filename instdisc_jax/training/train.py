@@ -9,66 +9,45 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from etils import epath
 
 from instdisc_jax import devices
-from instdisc_jax.config import Config, flatten, updated, validate
+from instdisc_jax.config import Config, flatten
 from instdisc_jax.data import loading, order, paths, readings
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError, Stopped
-from instdisc_jax.evaluate import baselines, readout
+from instdisc_jax.evaluate import readout
 from instdisc_jax.evaluate.monitor import Monitor
-from instdisc_jax.gallery import store
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, hosts, layout
-from instdisc_jax.runs.snapshot import load
 from instdisc_jax.settings.keys import AUTO, HUB, Settings, Values
 from instdisc_jax.settings.resolve import DataFacts, has_stem, resolve
-from instdisc_jax.training import adapting, budget, loop, recipe, resuming, signals, starting
+from instdisc_jax.training import budget, loop, recipe, resuming, signals, starting
 
 log = logging.getLogger(__name__)
 
 SUGGESTED = "hf:facebook/dinov2-small"
 _FEW = 20_000  # Pictures, below which that model is suggested.
-_MOST_EMBEDDED = 100_000  # Pictures. More are left to the first command that needs them.
 
 
-def train(
-    config: Config, workdir: str | os.PathLike[str], data: Any = None, *, trust_code: bool = False
-) -> None:
-    """Trains a run in `workdir`, or goes on with the one that is there.
-
-    `data` stands in for `data.source`: uint8 images, or a dict of `images` and, if wanted, `labels`
-    and `splits`. `trust_code` allows outside code that only a stored run names.
-    Raises InputError for wrong input. On Ctrl-C, SIGTERM or SIGHUP, saves and raises
-    KeyboardInterrupt.
-    """
-    began = budget.clock()
+def open_data(config: Config, path: epath.Path, data: Any = None) -> Dataset:
+    """Returns the images from Python if there are any, and else those of `data.source`."""
     with hosts.together():
-        config, path = updated({}, config), paths.locate(workdir)
-        validate(config)
-    with _session(path):
-        with hosts.together():
+        if data is not None:
+            dataset = arrays.open_arrays(data)
+        else:
             stored = resuming.stored_run(path)
             own = stored.settings.data.source if stored else ""
-            source = readings.remembered(config.data.source, own), config.data.tfds_dir
+            source = readings.remembered(config["data"]["source"], own), config["data"]["tfds_dir"]
             # A layout that is now found ambiguous must not stop a run that was begun on it.
-            new = not stored
-            dataset = open_source(*source, strict=new) if data is None else arrays.open_arrays(data)
-        _train(dataset, config, path, trust_code, began)
-
-
-def train_on(dataset: Dataset, config: Config, path: epath.Path) -> None:
-    """Does what `train` does, on a data set that is open."""
-    with _session(path):
-        _train(dataset, config, path, False, budget.clock())
+            dataset = open_source(*source, strict=not stored)
+    return dataset
 
 
 @contextlib.contextmanager
-def _session(path: epath.Path) -> Iterator[None]:
+def session(path: epath.Path) -> Iterator[None]:
     """Locks any stored run before it is read, and says on a signal which step is saved."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(signals.interrupting())
@@ -84,10 +63,15 @@ def _session(path: epath.Path) -> Iterator[None]:
             raise Stopped(message) from None
 
 
-def _train(
-    dataset: Dataset, config: Config, path: epath.Path, trust_code: bool, began: float
-) -> None:
-    """Plans, starts or resumes, loops and finishes. A time budget counts from `began`."""
+def train(
+    dataset: Dataset,
+    config: Config,
+    path: epath.Path,
+    trust_code: bool = False,
+    time: budget.Time | None = None,
+) -> bool:
+    """Plans, starts or resumes, and loops, within a `session`. Returns whether the run finished."""
+    time = time or budget.Time(budget.clock(), 0)
     # Plan. All wrong input is refused here, before anything is compiled or written.
     with hosts.together():
         given, machine = _located(flatten(config), dataset, path), recipe.this_machine()
@@ -107,8 +91,6 @@ def _train(
         split = dataclasses.replace(split, white_level=dataset.train.white_level)
     hosts.require_same_setup(settings, dataset)
     hosts.require_same({"the work directory": str(path), "its checkpoints": kept})
-    count = sum(map(len, dataset.splits.values()))
-    embeds = dataset.folder and count <= _MOST_EMBEDDED and jax.process_count() == 1
 
     with contextlib.ExitStack() as stack:
         with hosts.together():
@@ -118,15 +100,15 @@ def _train(
                     raise layout.in_use(path)
 
         # Start or resume.
-        step, features = 0, None
+        step = 0
         if stored:
             step, state = checkpoint.restore(path, shapes)
         else:
             if settings.train.minutes and settings.train.epochs:
-                fit = budget.epochs(settings, split, survey.channels, began, count if embeds else 0)
+                fit = budget.epochs(settings, split, survey.channels, *time)
                 settings = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
             _announce(given, settings, len(split))
-            state, features = starting.first_state(settings, path, dataset, split, parent)
+            state = starting.first_state(settings, path, dataset, split, parent)
         if devices.is_first_host():
             fingerprint = stored.fingerprint if stored else split.checksums()
             layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint))
@@ -140,19 +122,14 @@ def _train(
         state = loop.run(settings, path, split, survey.channels, monitor, state, steps)
         if (step := max(step, steps.stop)) < last:
             log.info("%s is saved at step %d of %d.", path, step, last)
-            return
+            return False
 
         # Finish.
         unstepped = not (stored or steps)  # An adapter that is only fitted, or a control.
         if devices.on_any_host(unstepped or checkpoint.awaits_readout(path)):
             _save_with_readout(settings, path, split, step, state)
         log.info("%s has finished%s.", path, f" its {last} steps" if last else "")
-        if features:
-            adapting.store_gallery(load(path, trust_code=True), features)
-        elif embeds:
-            store.refresh(load(path, trust_code=True), dataset)
-    if settings.eval.baselines:
-        _print_baselines(path, dataset)
+    return True
 
 
 def _save_with_readout(
@@ -201,13 +178,3 @@ def _announce(given: Values, settings: Settings, count: int) -> None:
     chosen = [key for key in values if given[key] == AUTO and values[key] and key not in minor]
     if chosen and settings.train.epochs:
         log.info("Chose %s.", ", ".join(f"{key}={values[key]}" for key in chosen))
-
-
-def _print_baselines(path: epath.Path, dataset: Dataset) -> None:
-    try:
-        comparison = baselines.compare(load(path, trust_code=True), dataset)
-    except InputError as error:
-        log.warning("There is no comparison. %s", error)
-        return
-    if devices.is_first_host():
-        print(comparison)

@@ -1,0 +1,1 @@
+"""What programs get, and commands go through: `train`, a run and its galleries."""

@@ -6,7 +6,7 @@ jax2onnx would do this, but needs an older Orbax than ours.
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -105,6 +105,8 @@ def _translate(equation: Any, x: list[Any]) -> Value | list[Value]:
             return [op("Slice", *x, *edges[n : n + 2], axis) for n in range(len(p["sizes"]))]
         case "pad" if not any(inner for *_, inner in p["padding_config"]):
             return op("Pad", x[0], _ints(p["padding_config"]).T[:2].ravel(), x[1])
+        case "top_k":  # Its values alone.
+            return [op("TopK", *x, _ints([p["k"]])), np.zeros(0)]
         case "dot_general":
             return _product(equation, x)
         case "conv_general_dilated" if (
@@ -143,19 +145,30 @@ def _trace(closed: Any, inputs: list[Value]) -> list[Value]:
     return read(jaxpr.outvars)
 
 
-def to_model(run: Snapshot, description: str) -> onnx.ModelProto:
-    """Returns a model from `images`, RGB from 0 to 1, to `embedding` and `pooled`."""
-    size, names = run.settings.data.image_size, ("embedding", "pooled")
+def _embeddings(layers: encoder.Outputs) -> encoder.Outputs:
+    return {name: layers[name] for name in ("embedding", "pooled")}
+
+
+def to_model(
+    run: Snapshot,
+    description: str,
+    head: Callable[[encoder.Outputs], encoder.Outputs] = _embeddings,
+) -> onnx.ModelProto:
+    """Returns a model from `images`, RGB from 0 to 1, to what `head` makes of the run's layers."""
+    size = run.settings.data.image_size
     apply = encoder.build(
         dataclasses.replace(run.architecture, kernels=("export", "export")), training=False
     ).apply
+    names: list[str] = []
 
     def forward(weights: Any, images: jax.Array) -> list[jax.Array]:
-        outputs, _ = apply(*weights, images.transpose(0, 2, 3, 1))
-        return [outputs[name] for name in names]
+        outputs = head(apply(*weights, images.transpose(0, 2, 3, 1))[0])
+        names.extend(outputs)
+        return list(outputs.values())
 
     def value_info(name: str, x: Any) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *x.shape[1:]])
+        kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+        return helper.make_tensor_value_info(name, kind, ["batch", *x.shape[1:]])
 
     images, weights = jax.ShapeDtypeStruct((_BATCH, 3, size, size), "f4"), (run.params, run.stats)
     traced = jax.make_jaxpr(forward)(weights, images)

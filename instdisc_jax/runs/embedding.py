@@ -48,7 +48,9 @@ def as_vector(layer: str) -> str:
     return layer if layer in (EMBEDDING, "head", "pooled") else f"{layer}/flat"
 
 
-def _output(a: encoder.Architecture, layers: encoder.Outputs, name: str) -> Float[Array, "b ..."]:
+def named_output(
+    a: encoder.Architecture, layers: encoder.Outputs, name: str
+) -> Float[Array, "b ..."]:
     layer, _, form = name.partition("/")
     if layer not in layers:
         raise InputError(f"{a.name} has no layer {layer}; try {', '.join(layers)}.")
@@ -95,7 +97,7 @@ def _forward(a: encoder.Architecture, names: tuple[str, ...], mirror: bool) -> d
         with jax.default_matmul_precision("highest"):
             views = jnp.concatenate([pixels, pixels[:, :, ::-1]]) if mirror else pixels
             layers, _ = apply(weights[0], weights[1], views.astype(jnp.float32) / 255)
-            outputs = [_output(a, layers, name) for name in names]
+            outputs = [named_output(a, layers, name) for name in names]
             return [jnp.stack(jnp.split(x, 2)).mean(0) for x in outputs] if mirror else outputs
 
     def in_streams(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> list[Float[Array, "b ..."]]:
@@ -131,6 +133,19 @@ class Embedder:
         for leaf in jax.tree.leaves(devices.first(self.weights)):
             checksum.update(np.ravel(leaf).view(np.uint8).data)
         return checksum.hexdigest()
+
+    @functools.cached_property
+    def maps(self) -> dict[str, tuple[int, ...]]:
+        """The height, width and channels of each layer that is a map, the shallowest first."""
+        model = encoder.build(self.architecture, training=False, draw=False)
+        weights = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self.weights)
+        pixels, shapes = jnp.zeros((1, self.framing.size, self.framing.size, 3)), {}
+
+        def note_shapes(weights: Any) -> None:  # What it returned would come back sorted by name.
+            shapes.update({k: x.shape[1:] for k, x in model.apply(*weights, pixels)[0].items()})
+
+        jax.eval_shape(note_shapes, weights)
+        return {k: x for k, x in shapes.items() if len(x) == 3 and k not in ("grid", "inner")}
 
     @property
     def loader(self) -> Loader:

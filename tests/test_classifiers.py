@@ -116,6 +116,17 @@ def test_scale_makes_no_difference_and_shuffled_labels_give_chance(kind, monkeyp
     assert top1(kind, TRAIN._replace(labels=shuffled)) == pytest.approx(10, abs=6)
 
 
+@pytest.mark.parametrize("kind", ["svm", "linear"])
+def test_few_examples_are_fitted_in_their_span_with_the_same_result(kind, monkeypatch):
+    train, widths, fit = examples("train", 43), [], solver.fit
+    monkeypatch.setattr(cached, "_CHUNK", 900)
+    monkeypatch.setattr(solver, "fit", lambda *x: widths.append(x[1].values.shape[-1]) or fit(*x))
+    narrow, _ = cached.classify(kind, train, TEST, cs=[1.0])
+    monkeypatch.setattr(cached, "_FEW", 0)
+    wide, _ = cached.classify(kind, train, TEST, cs=[1.0])
+    assert widths == [44, 49] and (narrow[:, 0] == wide[:, 0]).mean() > 0.995
+
+
 def test_a_long_fit_shows_its_progress_and_its_limit(monkeypatch, caplog):
     monkeypatch.setattr(solver, "_LINE_SECONDS", 0)
     monkeypatch.setattr(solver, "_MOST_PASSES", 10)

@@ -8,7 +8,6 @@ import itertools
 import logging
 import os
 import threading
-import time
 import urllib.parse
 
 from gcp_storage_emulator.handlers import buckets, objects
@@ -19,7 +18,7 @@ logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)  # It logs 
 
 
 class Bucket:
-    """gs://bucket. `fault(request)` may give a status to answer with, "drop" or "hang"."""
+    """gs://bucket. `fault(request)` may give a status, "drop", "hang" or an event to wait for."""
 
     def __init__(self):
         self.storage, self.lock = Storage(use_memory_fs=True), threading.Lock()
@@ -32,7 +31,7 @@ class Bucket:
         self.server.handle_error = lambda *_: None  # Clients get killed.
         self.server.server_bind()
         self.server.server_activate()
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        threading.Thread(target=self.server.serve_forever, args=(0.05,), daemon=True).start()
 
     def close(self):
         self.server.shutdown()
@@ -120,17 +119,26 @@ class _Handler(RequestHandler):
         self.send_header("x-goog-generation", self.generation)
         super().end_headers()
 
+    def serve(self):
+        if status := self.unmet_condition():
+            self.send_error(status)
+        else:
+            Router(self).handle(self.command)
+
     def answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.rfile, start = io.BytesIO(body), body[:300]  # Some uploads are named in there.
         with self.bucket.lock:  # The emulator takes one request at a time.
             fault = self.bucket.fault(urllib.parse.unquote(f"{self.command} {self.path} {start}"))
             self.bucket.faults[fault] += 1
-            fault = fault or self.unmet_condition()
             if not fault:
-                return Router(self).handle(self.command)
-        if fault == "hang":
-            time.sleep(600)
+                return self.serve()
+        if isinstance(fault, threading.Event):
+            fault.wait()
+            with self.bucket.lock:
+                self.serve()
+        elif fault == "hang":
+            threading.Event().wait()
         elif fault != "drop":
             self.send_error(fault)
 

@@ -6,10 +6,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
+from support import wait_until
 
 TESTS = Path(__file__).parent
 CREATE = ["pod", "--accelerator=v5litepod-16", "--poll=0"]
@@ -98,17 +98,10 @@ class Cloud:
         return output
 
 
-def output_of(process, status, timeout=30):
+def output_of(process, status):
     try:
-        output, _ = process.communicate(timeout=timeout)
+        output, _ = process.communicate()
     finally:
         process.kill()
     assert process.returncode == status, output
     return output
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)

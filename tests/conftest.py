@@ -1,7 +1,9 @@
 """Tests run on four CPU devices, unless TEST_DEVICES says otherwise."""
 
+import gc
 import os
 import shutil
+import signal
 import tempfile
 from importlib.metadata import version
 
@@ -19,23 +21,51 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Compiling takes most of the tests' time. Only JAX 0.10 knows the last flag.
 QUICK = ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
 QUICK += ["--xla_cpu_use_fusion_emitters=false"] * version("jaxlib").startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", " ".join(QUICK))
+# XLA aborts when a device waits 40 s for the others, which a busy machine can cause.
+PATIENT = "--xla_cpu_collective_call_terminate_timeout_seconds=600"
+os.environ.setdefault("XLA_FLAGS", " ".join([*QUICK, PATIENT]))
+# Tests run side by side, so a thread that spins while it waits takes the core from another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
 from bucket import Bucket  # noqa: E402
 from cloud import Cloud  # noqa: E402
-from support import Outcome, flags, write_labelled  # noqa: E402
+from support import SPAWNED, Outcome, flags, write_labelled  # noqa: E402
 
 from instdisc_jax.cli import main  # noqa: E402
 from instdisc_jax.method import hardware  # noqa: E402
 from instdisc_jax.settings.keys import KEYS  # noqa: E402
 from instdisc_jax.training import recipe  # noqa: E402
 
+UNPATCHED = "tiny", "swift", "outside:smooth"  # Models whose layers no test changes.
+
+
+def pytest_collection_finish():
+    """Python would otherwise search all that JAX and PyTorch hold for garbage, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+
 
 def pytest_unconfigure():
     if OWNS_CACHE:
         shutil.rmtree(os.environ["TEST_CACHE"], ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A script's `make test &` ignores SIGINT, and so would every process that the tests start."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_process_left():
+    yield
+    while SPAWNED:
+        process = SPAWNED.pop()
+        process.kill()
+        process.wait()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,7 +76,7 @@ def shared_steps():
     def build_once(settings, count):
         fixed = tuple(x for key, x in settings.flat().items() if not KEYS[key].free)
         key = fixed, count, id(hardware.current())
-        if key not in built or settings.model.name not in ("tiny", "swift"):  # Tests patch others.
+        if key not in built or settings.model.name not in UNPATCHED:
             built[key] = build(settings, count)
         return built[key]
 

@@ -29,7 +29,7 @@ def main():
         (cloud / "next-states").write_text("\n".join(["active", *states]))
         (cloud / "next-states").replace(cloud / "states")
     if ending == "wait":
-        time.sleep(30)
+        time.sleep(900)  # The time limit of a test.
         sys.exit("nobody stopped this trainer")
     if ending == "reboot":
         os.kill(os.getppid(), signal.SIGKILL)  # worker.sh, before it can record a status

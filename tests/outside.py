@@ -28,6 +28,12 @@ def with_batch_norm(rngs):
     return nnx.Sequential(lambda x: x.mean((1, 2)), *layers, nnx.relu)
 
 
+def smooth(rngs):
+    """Its gradient has no jumps, so runs that differ only by rounding stay together."""
+    conv = nnx.Conv(3, WIDTH, (4, 4), strides=4, use_bias=False, rngs=rngs)
+    return nnx.Sequential(conv, nnx.BatchNorm(WIDTH, momentum=0.5, rngs=rngs), jnp.tanh)
+
+
 class Assorted(nnx.Module):
     def __init__(self, rngs):
         self.conv = nnx.Conv(3, 6, (3, 3), kernel_dilation=2, feature_group_count=3, rngs=rngs)

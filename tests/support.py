@@ -13,6 +13,7 @@ from typing import NamedTuple
 import cv2
 import jax
 import numpy as np
+from forking import Fork
 
 import instdisc_jax
 from instdisc_jax.config import flatten, updated
@@ -39,6 +40,10 @@ SMALL = {
     "eval.batch_size": 8,
     "log.every_steps": 1,
 }
+# Where the encoder is not the point. It is quick to compile and to save, and it has no ReLU.
+SMOOTH = {"model.name": "outside:smooth", "model.head": "linear", "augment.color_strength": 0.0}
+SEARCH_PATH = {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))}
+SPAWNED = []  # Any that a test leaves running is killed after it.
 
 
 class Outcome(NamedTuple):
@@ -109,16 +114,19 @@ def assert_same(first, second, tolerance=0.0):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, 0, tolerance), first, second)
 
 
-def spawn(*arguments, devices=4, through=(), env=None, program=None):
-    """Starts main.py, or the text of a `program`, in a process of its own."""
-    script = ["-c", program] if program else [ROOT / "main.py"]
-    return subprocess.Popen(
-        [*through, sys.executable, *script, *map(str, arguments)],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+def spawn(*arguments, devices=4, env=None, program=None, script=ROOT / "main.py", fresh=False):
+    """Starts a script, or the text of a `program`, in a process of its own.
+
+    On Linux that is a fork, unless the test depends on a `fresh` start of Python.
+    """
+    arguments = [str(x) for x in (*(["-c", program] if program else [script]), *arguments)]
+    env = os.environ | SEARCH_PATH | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {})
+    if fresh or sys.platform != "linux":
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        SPAWNED.append(subprocess.Popen([sys.executable, *arguments], env=env, **pipes))
+    else:
+        SPAWNED.append(Fork(arguments, env))
+    return SPAWNED[-1]
 
 
 def free_address():
@@ -127,22 +135,18 @@ def free_address():
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
-def spawn_pair(*arguments, second=None, env=None):
+def spawn_pair(*arguments, second=None, **options):
     """Two hosts on loopback, with two devices each. The `second` may have other arguments."""
     shared = ["--distributed", f"--coordinator={free_address()}", "--num_processes=2"]
     return [
-        spawn(*given, *shared, f"--process_id={n}", devices=2, env=env)
+        spawn(*given, *shared, f"--process_id={n}", devices=2, **options)
         for n, given in enumerate([arguments, second or arguments])
     ]
 
 
 def finish(*processes, status=0):
     """Waits for the processes, checks their exit status, and gives their output."""
-    try:
-        outcomes = [Outcome(*process.communicate(timeout=300)) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
+    outcomes = [Outcome(*process.communicate()) for process in processes]
     for process, outcome in zip(processes, outcomes, strict=True):
         assert process.returncode == status, outcome.err
     return outcomes
@@ -155,12 +159,11 @@ def logged_steps(workdir):
 
 
 def wait_until(condition, *processes):
-    deadline = time.monotonic() + 300
+    """Waits while the processes live. The only deadline is the test's own time limit."""
     while not condition():
         for process in processes:
             assert process.poll() is None, process.communicate()[1]
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(0.02)
 
 
 def reported(cli, *arguments):

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+import threading
 import time
 
 import numpy as np
@@ -14,6 +15,8 @@ from cloud import CREATE, needs_workers, output_of
 from prepared import prepare
 from support import (
     ROOT,
+    SEARCH_PATH,
+    SMOOTH,
     assert_same,
     finish,
     flags,
@@ -111,15 +114,17 @@ def test_two_hosts_end_bit_identical_through_a_kill_a_busy_bucket_and_an_outage(
     bucket, pictures, tmp_path
 ):
     upload(bucket, pictures, tmp_path)
-    env, changes = bucket.environment, {"train.epochs": 2, "checkpoint.keep": 1}
+    env, changes = bucket.environment, SMOOTH | {"train.epochs": 2, "checkpoint.keep": 1}
     kill_while_saving(bucket, 6, lambda: spawn_pair(*train(changes), env=env))
     busy, began = bucket.busy(every=20), []
 
     def fault(request):
         if not began and writes(request, "/9/ocdbt"):
             began.append(time.monotonic())
-        since = time.monotonic() - began[0] if began else 999
-        return "drop" if since < 30 else None if since < 37 else busy()  # gcsfs's last try is then.
+        if not began:
+            return busy()
+        # No refusal follows the outage, since it could meet the last of gcsfs's tries.
+        return "drop" if time.monotonic() - began[0] < 30 else None
 
     bucket.fault = fault
     pair = spawn_pair(*train(changes), env=env)
@@ -165,7 +170,8 @@ splits[0].read(5)
 def test_a_log_that_hangs_holds_nothing_up_and_a_second_trainer_takes_over(bucket):
     bucket.fault = lambda request: "hang" if writes(request, "events") else None
     endless = {"train.epochs": 100_000, "eval.every_epochs": 0, "checkpoint.every_steps": 20}
-    process = spawn("synthetic:43", f"--workdir={RUN}", *flags(endless), env=bucket.environment)
+    command = "synthetic:43", f"--workdir={RUN}", *flags(SMOOTH | endless)
+    process = spawn(*command, devices=1, env=bucket.environment)
     wait_until(lambda: bucket.faults["hang"] and max(bucket.steps("run"), default=0) > 40, process)
     bucket.write("run/owner", b"another")
     assert "Another trainer has taken over" in finish(process, status=1)[0].err
@@ -207,15 +213,19 @@ def test_the_launch_script_sees_a_real_run_through_a_preemption(cloud, bucket, p
     hosts = f"--coordinator={free_address()} --num_processes=2 --process_id=${{HOME##*/}}"
     python = f"JAX_PLATFORMS=cpu JAX_NUM_CPU_DEVICES=2 exec {shlex.quote(sys.executable)}"
     (cloud.root / "bin/worker-python").write_text(f'#!/bin/sh\n{python} "$@" {hosts}\n')
-    cloud.env = os.environ | cloud.env | bucket.environment
-    changes = {"train.epochs": 8, "checkpoint.every_steps": 8}
+    cloud.env = os.environ | SEARCH_PATH | cloud.env | bucket.environment
+    changes = SMOOTH | {"train.epochs": 8, "checkpoint.every_steps": 8}
+    # The first checkpoint cannot be finished, and so neither can the run, until the signal is sent.
+    signalled = threading.Event()
+    bucket.fault = lambda request: signalled if writes(request, "/8/commit_success") else None
     script = cloud.spawn("train", *CREATE, "--poll=1", "--", *train(changes))
-    wait_until(lambda: bucket.names("run/checkpoints/8/"), script)
+    wait_until(lambda: bucket.faults[signalled], script)
     workers = [psutil.Process(int(x.read_text())) for x in cloud.root.glob("homes/*/instdisc/pid")]
     workers[1].terminate()
+    signalled.set()
     wait_until(lambda: len(list(cloud.root.glob("homes/*/instdisc/status"))) == 2, script)
     cloud.write("states", "preempted")
-    output = output_of(script, 0, timeout=300)
+    output = output_of(script, 0)
     assert "restart 1 of" in output and "Finished" in output
     assert len(cloud.calls("create")) == 2 and cloud.state == "absent"
     logs = [x.read_text() for x in sorted(cloud.root.glob("deleted-*/*/instdisc/train.log"))]

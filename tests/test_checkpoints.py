@@ -10,12 +10,22 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import assert_same, finish, flags, logged_steps, spawn, stored, wait_until
+from support import (
+    SMOOTH,
+    assert_same,
+    finish,
+    flags,
+    logged_steps,
+    small,
+    spawn,
+    stored,
+    wait_until,
+)
 
 import instdisc_jax
 from instdisc_jax.runs import layout
 
-ENDLESS = {"train.epochs": 100_000, "eval.every_epochs": 0}
+ENDLESS = SMOOTH | {"train.epochs": 100_000, "eval.every_epochs": 0}
 
 
 def train(pictures, workdir, changes=None):
@@ -26,8 +36,10 @@ def train(pictures, workdir, changes=None):
 def test_kills_at_random_moments_change_nothing(cli, pictures, trained, tmp_path):
     workdir, rng = tmp_path / "run", random.Random(0)
     command = train(pictures, workdir, {"checkpoint.every_steps": 1})
+    # It never exits, so that a kill that comes late still finds it.
+    program = "import signal, sys, instdisc_jax.cli as c; c.main(sys.argv[1:]) or signal.pause()"
     for step in 2, 7, 12:
-        process = spawn(*command)
+        process = spawn(*command, program=program)
         wait_until(lambda step=step: step in logged_steps(workdir), process)
         time.sleep(rng.uniform(0, 0.2))
         process.kill()
@@ -41,7 +53,7 @@ def test_kills_at_random_moments_change_nothing(cli, pictures, trained, tmp_path
 @pytest.mark.slow
 def test_a_second_trainer_is_refused_and_sigterm_saves(cli, pictures, tmp_path):
     command = train(pictures, tmp_path / "run", ENDLESS)
-    process = spawn(*command)
+    process = spawn(*command, fresh=True)
     try:
         wait_until(lambda: logged_steps(tmp_path / "run"), process)
         tunables = psutil.Process(process.pid).environ().get("GLIBC_TUNABLES", "")
@@ -78,8 +90,12 @@ def test_no_worker_process_outlives_the_trainer(pictures, tmp_path, how):
 @pytest.mark.slow
 def test_a_failed_write_exits_with_the_cause_and_keeps_the_last_checkpoint(cli, pictures, trained):
     cli(*train(pictures, "run", {"train.stop_after_steps": 3, "checkpoint.keep": 1}))
-    limited = "sh", "-c", 'ulimit -f 1000 && exec "$@"', "sh"
-    process = spawn(*train(pictures, "run", {"checkpoint.keep": 1}), through=limited)
+    program = """
+import resource, instdisc_jax.cli
+resource.setrlimit(resource.RLIMIT_FSIZE, (512_000, 512_000))
+instdisc_jax.cli.run()
+"""
+    process = spawn(*train(pictures, "run", {"checkpoint.keep": 1}), program=program)
     log = finish(process, status=1)[0].err
     last_line = log.splitlines()[-1]
     assert "Traceback" not in log
@@ -89,12 +105,20 @@ def test_a_failed_write_exits_with_the_cause_and_keeps_the_last_checkpoint(cli, 
     assert_same(stored("run"), stored(trained))
 
 
+@pytest.fixture(scope="module")
+def twice_saved(pictures, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("runs") / "twice saved"
+    changes = {"train.stop_after_steps": 18, "checkpoint.every_steps": 15}
+    instdisc_jax.train(small(changes | {"data.source": pictures}), workdir)
+    return workdir
+
+
 @pytest.mark.parametrize("damage", ["flipped bit", "cut short", "emptied"])
 def test_a_damaged_checkpoint_is_named_and_kept_and_the_one_before_used(
-    cli, pictures, trained, damage
+    cli, pictures, trained, twice_saved, damage
 ):
-    cli(*train(pictures, "run", {"train.stop_after_steps": 6, "checkpoint.every_steps": 3}))
-    files = [path for path in Path("run/checkpoints/6").rglob("*") if path.is_file()]
+    shutil.copytree(twice_saved, "run")
+    files = [path for path in Path("run/checkpoints/18").rglob("*") if path.is_file()]
     # Orbax packs arrays in no fixed order, so any one file may hold nothing that `eval` reads.
     for large in [path for path in files if path.stat().st_size > 200_000]:
         content = bytearray(large.read_bytes())
@@ -104,11 +128,11 @@ def test_a_damaged_checkpoint_is_named_and_kept_and_the_one_before_used(
     for path in files if damage == "emptied" else []:
         path.unlink()
 
-    assert "checkpoints/6 is damaged" in cli("eval", "run", "--step=6", status=1).err
+    assert "checkpoints/18 is damaged" in cli("eval", "run", "--step=18", status=1).err
     outcome = cli("eval", "run", "--json")
-    assert outcome.json["step"] == 3 and "checkpoints/6 is damaged" in outcome.err
-    assert "checkpoints/6 is damaged" in cli(*train(pictures, "run")).err
-    assert Path("run/checkpoints/6.damaged").is_dir()
+    assert outcome.json["step"] == 15 and "checkpoints/18 is damaged" in outcome.err
+    assert "checkpoints/18 is damaged" in cli(*train(pictures, "run")).err
+    assert Path("run/checkpoints/18.damaged").is_dir()
     assert_same(stored("run"), stored(trained))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from support import FOUR_CARDS, resolved, small
@@ -42,12 +43,14 @@ def arguments(config, num_instances):
     ],
     ids=str,
 )
-def test_neither_temporary_memory_nor_traffic_grows_with_the_bank(changes):
+def test_the_bank_is_donated_and_neither_temporary_memory_nor_traffic_grows_with_it(changes):
     config = cheap({"model.dim": 128, "loss.negatives": 4096} | changes)
     memory, traffic = [], []
     for rows in 128_000, 1_281_167:
         compiled = recipe.build_step(config, rows).compile(*arguments(config, rows))
+        donated = rows // 4 * 128 * jnp.dtype(config.bank.dtype).itemsize  # A device's rows.
         memory.append(compiled.memory_analysis().temp_size_in_bytes)
+        assert compiled.memory_analysis().alias_size_in_bytes > donated
         collectives = r"= (.*) (?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-\w+)\("
         shapes = re.findall(r"\[([\d,]*)\]", " ".join(re.findall(collectives, compiled.as_text())))
         traffic.append(sum(np.prod([int(n) for n in x.split(",") if n]) for x in shapes))
@@ -63,12 +66,6 @@ def test_each_device_holds_a_quarter_of_a_bank_of_unit_rows():
     rows = np.concatenate([shard.data[0] for shard in map(jax.device_get, shards)])
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), [1] * 203 + [0], atol=1e-6)
     assert len(np.unique(rows, axis=0)) == 204
-
-
-def test_the_state_is_donated():
-    config = cheap({})
-    compiled = recipe.build_step(config, 128_000).compile(*arguments(config, 128_000))
-    assert compiled.memory_analysis().alias_size_in_bytes > 128_000 * 32  # A device's rows.
 
 
 def test_an_accelerator_never_holds_all_the_rows_that_a_batch_draws(accelerator):

@@ -20,6 +20,9 @@ from instdisc_jax.convert.onnx import to_model
 from instdisc_jax.data import paths
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.models import encoder
+from instdisc_jax.models.plain import PLANS
+from instdisc_jax.models.resnet import RESNETS
+from instdisc_jax.models.vit import VITS
 from instdisc_jax.runs import checkpoint, layout
 from instdisc_jax.runs.embedding import architecture
 
@@ -44,16 +47,22 @@ def make_run(path, changes):
         {"data.image_size": 44},
         {"model.name": "compact", "model.head": "none", "model.dim": 512},
         {"model.name": "swift_deep", "model.head": "adapter"},
-        {"model.name": "resnet18", "model.stem": "small", "model.head": "linear"},
+        {"model.name": "resnet18", "model.stem": "small", "data.image_size": 20},
         {"model.name": "resnet50", "model.stem": "imagenet", "data.image_size": 40},
         {"model.name": "alexnet", "data.image_size": 70, "model.head": "linear"},
-        {"model.name": "vit_tiny", "model.stem": "small"},
+        {"model.name": "vit_tiny", "model.stem": "small", "data.image_size": 20},
         {"model.name": "outside:WithDropout"},
         {"model.name": "outside:Assorted"},
     ],
     ids=lambda changes: changes.get("model.name", "tiny"),
 )
-def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes):
+def test_onnx_gives_the_same_features_at_any_batch_size(cli, changes, monkeypatch):
+    # Every kind of layer, but fewer of each. Programs are kept by the model's name and image size,
+    # so no other test may have these pairs.
+    monkeypatch.setitem(RESNETS, "resnet18", ((1, 1, 1, 1), False))
+    monkeypatch.setitem(RESNETS, "resnet50", ((2, 1, 1, 1), True))
+    monkeypatch.setitem(VITS, "vit_tiny", (192, 2))
+    monkeypatch.setitem(PLANS, "alexnet", PLANS["alexnet"]._replace(dense=(64, 64)))
     run = make_run("run", changes)
     cli("export", "run", "--format=onnx", "--out=model.onnx", "--trust-code")
     onnx.checker.check_model("model.onnx", full_check=True)

@@ -105,7 +105,7 @@ def test_training_goes_on_when_nobody_reads_its_messages(pictures, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     process = spawn(*train(pictures))
     process.stderr.close()
-    assert process.wait(300) == 0 and logged_steps("run")[-1:] == [20]
+    assert process.wait() == 0 and logged_steps("run")[-1:] == [20]
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])

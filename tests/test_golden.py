@@ -1,14 +1,12 @@
 """Against the outputs of the paper's original code."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from stepping import step_once
+from support import finish, spawn
 
 import instdisc_jax
 from instdisc_jax import devices
@@ -63,7 +61,6 @@ def test_knn_counts_match_the_original():
 
 
 def test_all_of_this_holds_on_one_device_too():
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "original"]
-    environment = os.environ | {"TEST_DEVICES": "1"}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert "4 passed" in result.stdout, result.stdout
+    program, one = "import sys, pytest; sys.exit(pytest.main())", {"TEST_DEVICES": "1"}
+    process = spawn(__file__, "-k", "original", program=program, devices=1, env=one)
+    assert "4 passed" in finish(process)[0].out

@@ -6,11 +6,15 @@ import subprocess
 import pytest
 from support import ROOT
 
-# Its first training never ends, and exits as ours does on SIGTERM.
+# Its first training never ends, and exits as ours does on SIGTERM. So that no test depends on the
+# clock, it notes what `timeout` was given, and rings its alarm as soon as that sleeps.
 PYTHON = """#!/bin/sh
 echo "$*" >> calls
 if [ "$2" = train ] && [ -e slow ]; then
-  rm slow; trap 'exit 75' TERM; sleep 60 & wait
+  rm slow; trap 'exit 75' TERM; cat /proc/$PPID/cmdline > timer
+  until grep -q '^State:.S' /proc/$PPID/status; do :; done
+  kill -ALRM $PPID
+  while :; do sleep 0.1; done
 fi
 [ -e broken ] && exit 1
 echo figure
@@ -24,7 +28,7 @@ def script(tmp_path, pictures):
 
     def run(*arguments, status=0):
         command = [ROOT / "benchmarks/gpu.sh", *arguments, pictures, pictures / "val"]
-        env = os.environ | {"PYTHON": "./python", "PIECE_SECONDS": "2"}
+        env = os.environ | {"PYTHON": "./python", "PIECE_SECONDS": "5000"}
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         return done.stderr
@@ -35,6 +39,7 @@ def script(tmp_path, pictures):
 def test_a_piece_is_stopped_in_time_goes_on_and_is_recorded_once(script, tmp_path):
     (tmp_path / "slow").touch()
     assert "cifar10 is unfinished" in script("--only=rows,cifar10", status=75)
+    assert 4000 < int((tmp_path / "timer").read_text().split("\0")[2]) <= 5000
     for _ in range(2):
         script("--only=rows,cifar10")
     results = (tmp_path / "runs/gpu/results.txt").read_text()

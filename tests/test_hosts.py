@@ -1,12 +1,12 @@
 """Real processes on loopback, and runs that move between device counts."""
 
+import json
 import shutil
 import signal
-import time
 
 import pytest
 from support import (
-    ROOT,
+    SMOOTH,
     assert_same,
     finish,
     flags,
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 
 # With BatchNorm synchronised, the device count changes nothing but rounding.
 SHARED = {"train.batch_size": 12, "model.sync_batch_norm": True, "eval.every_epochs": 3}
-ENDLESS = {"train.epochs": 100_000, "eval.every_epochs": 0}
+ENDLESS = SMOOTH | {"train.epochs": 100_000, "eval.every_epochs": 0}
 
 
 def train(pictures, workdir, steps, changes=SHARED):
@@ -36,27 +36,31 @@ def train(pictures, workdir, steps, changes=SHARED):
 
 def test_two_processes_train_and_evaluate_as_one(cli, pictures, tmp_path):
     changes = {"data.stored_size": 0, "loss.name": "nce", "loss.shared_negatives": False}
-    # BatchNorm over only a few images would magnify the rounding of sums tenfold at each step.
     changes |= {"train.batch_size": 40, "train.epochs": 10, "optim.learning_rate": 0.001}
-    changes |= {"model.readout": True}
-    # For some seeds and processors, rounding flips a ReLU and the runs part. A fault parts all.
-    for seed in range(3):
-        one, two = tmp_path / f"one {seed}", tmp_path / f"two {seed}"
-        pair = spawn_pair(*train(pictures, two, 10, changes | {"seed": seed}))
-        cli(*train(pictures, one, 10, changes | {"seed": seed}))
-        first, second = finish(*pair)
-        if abs(stored(two)["bank"] - stored(one)["bank"]).max() <= 1e-5:
-            break
+    # With a ReLU, the rounding of a sum could flip it, and the runs would part.
+    changes |= SMOOTH | {"model.readout": True, "eval.every_epochs": 5}
+    one, two = tmp_path / "one", tmp_path / "two"
+    pair = spawn_pair(*train(pictures, two, 10, changes), fresh=True)  # Forks hash texts alike.
+    cli(*train(pictures, one, 10, changes))
+    first, second = finish(*pair)
     assert "kNN against the bank" in first.err and "kNN" not in second.err
     assert_same(stored(two), stored(one), 1e-5)
     centres = (instdisc_jax.load(x).stats["readout"]["centre"] for x in (one, two))
     assert_same(*centres, 1e-4)
     assert logged_steps(two) == list(range(1, 11))
     assert metrics.read(two)[-1]["bank_knn_top1"] == metrics.read(one)[-1]["bank_knn_top1"]
-    for protocol in "knn", "svm":
-        command = "eval", two, f"--protocol={protocol}", "--json"
-        first, second = finish(*spawn_pair(*command))
-        assert first.json == cli(*command).json and not second.out
+
+    commands = [
+        ["eval", str(two), f"--protocol={x}", "--json", "--trust-code"] for x in ("knn", "svm")
+    ]
+    program = f"""
+import sys
+from instdisc_jax.cli import main
+assert not main({commands[0]} + sys.argv[1:]) and not main({commands[1]})
+"""
+    first, second = finish(*spawn_pair(program=program))
+    assert [*map(json.loads, first.out.splitlines())] == [cli(*x).json for x in commands]
+    assert not second.out
 
 
 @pytest.fixture(scope="module")
@@ -113,8 +117,8 @@ versions = layout.versions()
 layout.versions = lambda: versions | {{"instdisc_jax": str(host)}}
 attempt()
 """
-    address, env = free_address(), {"PYTHONPATH": str(ROOT / "tests")}
-    pair = [spawn(address, n, program=program, devices=2, env=env) for n in (0, 1)]
+    address = free_address()
+    pair = [spawn(address, n, program=program, devices=2) for n in (0, 1)]
     wanted = ["host 0 has train/red/3.png", "checksum of train/red/9.png", "31, and host 1 has 30"]
     wanted += ["gone does not exist", "in seed", "work directory", "version of instdisc_jax"]
     for outcome in finish(*pair):
@@ -136,11 +140,19 @@ def test_sigterm_to_one_host_stops_both_even_while_a_resumed_run_compiles(pictur
     step = instdisc_jax.load(tmp_path).step
     assert all(f"Saved step {step} and stopped" in outcome.err for outcome in outcomes)
 
-    pair = spawn_pair(*train(pictures, tmp_path, 0, ENDLESS))
-    assert any("Resuming" in line for line in pair[0].stderr)
-    time.sleep(1)
-    pair[1].terminate()
-    finish(*pair, status=75)
+    program = """
+import jax, signal
+from instdisc_jax import cli
+from instdisc_jax.training import recipe
+def signal_and_build(*arguments, build=recipe.build_step):
+    if jax.process_index():
+        signal.raise_signal(signal.SIGTERM)
+    return build(*arguments)
+recipe.build_step = signal_and_build
+cli.run()
+"""
+    pair = spawn_pair(*train(pictures, tmp_path, 0, ENDLESS), program=program)
+    assert "Resuming" in finish(*pair, status=75)[0].err
     assert step <= instdisc_jax.load(tmp_path).step < step + 5
 
 

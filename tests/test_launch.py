@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from cloud import CREATE, RUN, needs_workers, output_of, wait_until
+from cloud import CREATE, RUN, needs_workers, output_of
+from support import wait_until
 
 TPU_SCRIPTS = ["create", "install", "start", "logs", "stop", "delete", "train"]
 AWKWARD = [

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import wait_until
 
 import instdisc_jax
 from instdisc_jax.data import loading, workers
@@ -18,12 +19,18 @@ from instdisc_jax.data.split import Numbered, Split
 
 @pytest.mark.parametrize("busy", [True, False])
 def test_a_late_batch_does_not_wait_for_the_devices_and_only_idle_time_counts(busy):
+    asked = threading.Event()
+
     def late():
-        time.sleep(0.1)
+        asked.wait()
         yield "batch"
 
+    def is_ready():
+        asked.set()
+        return not busy
+
     with Feed(late()) as feed:
-        feed.started(SimpleNamespace(is_ready=lambda: not busy, block_until_ready=pytest.fail))
+        feed.started(SimpleNamespace(is_ready=is_ready, block_until_ready=pytest.fail))
         assert feed.next() == "batch"
     assert (feed.idle_seconds == 0) == busy
 
@@ -61,8 +68,9 @@ def test_what_is_loaded_ahead_stays_within_the_bound_whatever_the_batch(monkeypa
     split, using = Split(Numbered("", 10**5), read), workers.Workers(8)
     batches = loading.centres(split, range(10**5), (999, 8, 8, 3), using)
     np.testing.assert_array_equal(next(batches).pixels[:, 0, 0, 0], np.arange(999) % 251)
-    time.sleep(0.3)
-    assert 999 < len(rows) <= 999 + 100
+    wait_until(lambda: len(rows) > 999)
+    time.sleep(0.3)  # For it to go past the bound, if it would.
+    assert len(rows) <= 999 + 100
     batches.close()
 
 
@@ -80,6 +88,6 @@ print(os.times().children_user > 0.2)
     )
     files = sorted((pictures / "val").rglob("*.png"))
     command = [sys.executable, "unguarded.py", *files]
-    out = subprocess.check_output(command, cwd=tmp_path, env=os.environ, text=True, timeout=200)
+    out = subprocess.check_output(command, cwd=tmp_path, env=os.environ, text=True)
     assert out.split() == ["started", "True"]
     assert (np.load(tmp_path / "out.npy") == instdisc_jax.load(trained).embed(files)).all()

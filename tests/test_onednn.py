@@ -2,14 +2,13 @@
 
 import importlib.metadata
 import platform
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from support import finish, spawn
 
 from instdisc_jax.models import kernels, vit
 from instdisc_jax.models.layers import Layers, Unit, grouped, max_pool, ungrouped
@@ -73,8 +72,10 @@ def passes(name, kind, training):
     return [np.concatenate([np.ravel(x) for x in jax.tree.leaves(part)]) for part in found]
 
 
-@pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize(
+    ("name", "training"),  # A transformer has no BatchNorm, and is the same program in both modes.
+    [(name, True) for name in MODULES] + [(x, False) for x in MODULES if x != "transformer"],
+)
 def test_values_statistics_and_gradients_are_xlas(name, training):
     exact = passes(name, "xla", training)
 
@@ -164,7 +165,8 @@ handler.register("slow", slow)
 x = np.zeros((300, 300), np.float32)
 call = jax.ffi.ffi_call("slow", x)
 try:
-    y = jax.jit(call if sys.argv[1] == "interrupted" else lambda x: call(x @ x))(x)
+    # Without a product XLA takes the program for trivial, and may run it on the main thread.
+    y = jax.jit(lambda x: call(x @ x))(x)
     if sys.argv[1] == "interrupted":
         y.block_until_ready()
         time.sleep(5)
@@ -175,8 +177,6 @@ except KeyboardInterrupt:
 
 @pytest.mark.parametrize("how", ["unawaited", "interrupted"])
 def test_python_can_leave_while_a_program_runs(how):
-    done = subprocess.run(
-        [sys.executable, "-c", LEAVING, how], capture_output=True, text=True, timeout=120
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    assert set(done.stdout.split()) == {"finished"} | ({"stopped"} if how != "unawaited" else set())
+    ((out, err),) = finish(spawn(how, program=LEAVING, devices=1))
+    assert not err
+    assert set(out.split()) == {"finished"} | ({"stopped"} if how != "unawaited" else set())

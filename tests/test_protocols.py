@@ -1,5 +1,6 @@
 """`instdisc eval` and `instdisc table`."""
 
+import json
 import shutil
 
 import jax
@@ -97,14 +98,16 @@ def test_top_5_counts_the_five_likeliest_classes_that_got_a_vote(cli, trained, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("protocol", ["knn", "svm", "linear"])
-def test_one_device_gives_the_same_accuracy(cli, trained, tmp_path, protocol):
+def test_one_device_gives_the_same_accuracy(cli, trained, tmp_path):
     for number in range(74):  # Labels that mean nothing, so that accuracy is far from 100%.
         split = "train" if number < 43 else "val"
         write(tmp_path / f"hard/{split}/{number % 3}/{number}.png", scene(number, 24, 24))
-    command = "eval", trained, f"--protocol={protocol}", f"--data={tmp_path / 'hard'}", "--json"
-    process = spawn(*command, devices=1)
-    assert cli(*command).json["per_class"] == finish(process)[0].json["per_class"]
+    command = ["eval", str(trained), f"--data={tmp_path / 'hard'}", "--json"]
+    commands = [[*command, f"--protocol={x}"] for x in ("knn", "svm", "linear")]
+    program = f"from instdisc_jax.cli import main; assert not any(map(main, {commands}))"
+    lines = finish(spawn(program=program, devices=1))[0].out.splitlines()
+    for command, line in zip(commands, lines, strict=True):
+        assert cli(*command).json["per_class"] == json.loads(line)["per_class"], command
 
 
 @pytest.mark.parametrize(
@@ -149,7 +152,7 @@ def test_wrong_input_gets_its_cause(cli, trained, pictures, arguments, words):
     ],
 )
 def test_the_papers_models_have_their_sizes_and_five_stages(name, parameters):
-    model = encoder.build(architecture(settings({"model.name": name})), training=False)
+    model = encoder.build(architecture(settings({"model.name": name})), training=False, draw=False)
     assert sum(x.size for x in jax.tree.leaves(model.params["backbone"])) == parameters
 
     def layers(params, pixels):

@@ -61,12 +61,10 @@ def before_call(monkeypatch, owner, name, action, call=1):
 
 @pytest.fixture
 def foreground():
-    """Tests that are started in the background, or under nohup, would ignore these signals."""
-    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
-    before = {number: signal.signal(number, handler) for number, handler in usual.items()}
+    """Tests that are started under nohup would ignore SIGHUP."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     yield
-    for number, handler in before.items():
-        signal.signal(number, handler)
+    signal.signal(signal.SIGHUP, before)
 
 
 def test_signals_at_every_stage_change_nothing(cli, pictures, unstopped, monkeypatch, foreground):
@@ -140,7 +138,7 @@ except KeyboardInterrupt:
     os.kill(os.getpid(), signal.SIGHUP)  # The second raises nothing.
     libc.pthread_mutex_lock(mutex)  # It never returns.
 """
-    assert "Stopped" in finish(spawn(program=program), status=75)[0].err
+    assert "Stopped" in finish(spawn(program=program, fresh=True), status=75)[0].err
 
 
 def test_a_closed_terminal_does_not_change_the_exit_status():

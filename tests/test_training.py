@@ -1,6 +1,5 @@
 import dataclasses
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -14,11 +13,13 @@ from support import (
     ROOT,
     TWO_CORES,
     assert_same,
+    finish,
     flags,
     logged_steps,
     resolved,
     scene,
     small,
+    spawn,
     stored,
     write,
 )
@@ -35,9 +36,10 @@ from instdisc_jax.training import train as training
 
 @pytest.mark.slow
 def test_the_demo_learns(cli):
-    short = "demo", "--config.train.epochs=2", "--config.model.readout=false"
-    command = [sys.executable, ROOT / "main.py", "train", *short]
-    lines = subprocess.check_output(command, env=os.environ | AS_USERS_RUN, text=True).splitlines()
+    short = "demo", "--config.train.epochs=3"
+    lines = finish(spawn("train", *short, devices=1, env=AS_USERS_RUN))[0].out.splitlines()
+    print(lines)
+    assert "readout" in instdisc_jax.load("runs/demo-demo").stats
     trained, untrained, _, best_pixels = (float(line.split()[-1][:-1]) for line in lines[1:])
     assert trained > untrained + 5
     assert best_pixels == 81.7

@@ -51,4 +51,4 @@ def test_the_benchmark_compiles_the_embedding_pass_and_the_search(monkeypatch, c
     rows = [[cell.strip() for cell in line.split("|")[1:]] for line in lines]
     memory = {row[2]: float(row[3]) for row in rows if row[0] == "`imagenet`"}
     assert memory.keys() == {"embed", "search"} and all(0 < x < 1 for x in memory.values())
-    assert {"cudnn", "evaluate/neighbors.py"} <= {row[2] for row in rows if not row[0]}
+    assert {"cudnn", "gallery/neighbors.py"} <= {row[2] for row in rows if not row[0]}

@@ -1,12 +1,13 @@
-import os
 import shutil
 import subprocess
 import sys
 
-from support import ROOT, flags
+from support import ROOT, finish, flags, spawn
 
 
-def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_checkout(tmp_path):
+def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_checkout(
+    trained, tmp_path, monkeypatch
+):
     unwanted = shutil.ignore_patterns(
         ".*", "build", "checkpoints", "*.egg-info", "tests", "cifar10"
     )
@@ -15,15 +16,16 @@ def test_an_installed_wheel_trains_reports_and_runs_the_examples_outside_the_che
     subprocess.run([*install, source], check=True)
     shutil.rmtree(source)
 
-    def run(*command):
-        environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1", "PYTHONPATH": str(site)}
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    def run(*arguments, **options):
+        process = spawn(*arguments, devices=1, env={"PYTHONPATH": str(site)}, **options)
+        return finish(process)[0].out
 
-    assert str(site) in run(sys.executable, "-c", "import instdisc_jax; print(instdisc_jax)")
-    options = flags({"train.epochs": 1, "data.fraction": 0.02})
-    assert "raw pixels" in run(site / "bin/instdisc", "train", "demo", *options)
-    assert "report.html" in run(site / "bin/instdisc", "report", "runs/demo-demo")
+    monkeypatch.chdir(tmp_path)
+    assert str(site) in run(program="import instdisc_jax; print(instdisc_jax)")
+    options, command = flags({"train.epochs": 1, "data.fraction": 0.02}), site / "bin/instdisc"
+    assert "raw pixels" in run("train", "demo", *options, script=command, fresh=True)
+    assert "report.html" in run("report", shutil.copytree(trained, "run"), script=command)
     results = {"bank_only": "equal NumPy", "own_encoder": "same bank", "own_loss": "Margin 0.10"}
     results["shard_map_loop"] = "as pmap's did"
     for name, words in results.items():
-        assert words in run(sys.executable, shutil.copy(ROOT / f"examples/{name}.py", tmp_path))
+        assert words in run(script=shutil.copy(ROOT / f"examples/{name}.py", tmp_path))

@@ -53,7 +53,7 @@ if $rehearse; then
   few "$cifar" $out/data/cifar && cifar=$out/data/cifar
   few "$photos" $out/data/photos && photos=$out/data/photos
   keys+=(--config.train.batch_size=8 --config.train.stop_after_steps=2 "${toy[@]}")
-  sizes=(--batch=4 --steps=1 --rounds=1 --eager) rows=200000 batch=4
+  sizes=(--batch=4 --steps=1 --rounds=1 --eager) rows=2000 batch=4
   export REHEARSE=1
 fi
 

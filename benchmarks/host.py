@@ -25,6 +25,8 @@ from instdisc_jax.data.decode import Photo, Unreadable
 
 STREAMED: dict[str, object] = {"data.image_size": 32, "data.stored_size": 0, "train.batch_size": 64}
 STREAMED |= {"model.name": "swift", "model.readout": False, "augment.views": 2}
+STREAMED |= sized({}, {"model.name": "tiny", "data.image_size": 16, "optim.name": "sgd"})
+FEW = 128  # Files in every folder of a rehearsal, so that there is one step to compile.
 
 
 def _train(folder: Path, workdir: Path, changes: dict[str, float]) -> list[str]:
@@ -45,7 +47,7 @@ def _fill(folder: Path, count: int) -> Path:
 
 def starts(root: Path) -> None:
     print(f"--help: {Spread.of(timings(lambda: instdisc('--help'))):.2f} s")
-    folder, cache = _fill(root / "starts", 1000), root / "cache"
+    folder, cache = _fill(root / "starts", sized(1000, FEW)), root / "cache"
     for name in "first", "second":
         before = set(cache.glob("*"))
         command = _train(folder, root / name, {"train.stop_after_steps": 1})
@@ -54,7 +56,7 @@ def starts(root: Path) -> None:
 
 
 def listing(root: Path) -> None:
-    for count in sized([10_000, 100_000, 1_000_000], [1000]):
+    for count in sized([10_000, 100_000, 1_000_000], [FEW]):
         folder = _fill(root / str(count), count)
         runs = (
             _train(folder, root / f"{count}-{n}", {"train.stop_after_steps": 1}) for n in range(4)
@@ -64,8 +66,9 @@ def listing(root: Path) -> None:
 
 
 def memory(root: Path) -> None:
-    changes = {"train.epochs": sized(21, 1), "log.every_steps": 32, "checkpoint.every_steps": 32}
-    command = _train(_fill(root / "epochs", 32 * 64), root / "long", {**changes})
+    changes = {"log.every_steps": 32, "checkpoint.every_steps": 32}
+    changes |= sized({"train.epochs": 21}, {"train.stop_after_steps": 1})
+    command = _train(_fill(root / "epochs", sized(32 * 64, FEW)), root / "long", {**changes})
     log, sizes = root / "long/metrics.jsonl", dict[int, list[float]]()
     with subprocess.Popen([*MAIN, *command]) as trainer:
         while trainer.poll() is None:
@@ -98,7 +101,7 @@ def main() -> None:
     options.add_argument("--only", choices=parts)
     only = options.parse_args().only
     with tempfile.TemporaryDirectory() as root:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{root}/cache"
+        os.environ |= sized({"JAX_COMPILATION_CACHE_DIR": f"{root}/cache"}, {})
         for name in [only] if only else parts:
             parts[name](Path(root))
 

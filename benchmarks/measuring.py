@@ -35,12 +35,6 @@ def sized(full: T, tiny: T) -> T:
     return tiny if os.environ.get("REHEARSE") else full
 
 
-# Shrinks the demo's config in a rehearsal.
-SHORT_DEMO: dict[str, Any] = sized(
-    {}, {"train.epochs": 1, "data.fraction": 0.08, "eval.baselines": False, "eval.every_epochs": 0}
-)
-
-
 def processor() -> str:
     """Returns the processor's name, with its family and model, which cloud machines' names omit."""
     text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""

@@ -46,7 +46,7 @@ def ours(
 
     base, sizes, usual_rows = WORKLOADS[name][:3]
     config = settings_of(base, sizes | changes | {"train.batch_size": batch_size} | TINY)
-    rows, rng = rows or usual_rows, np.random.default_rng(0)
+    rows, rng = rows or measuring.sized(usual_rows, 1000), np.random.default_rng(0)
     side = config.data.image_size
     images = rng.integers(0, 256, (batch_size, 1, side, side, 3), np.uint8)
     index, valid = np.int32(rng.choice(rows, batch_size, replace=False)), np.ones(batch_size, bool)

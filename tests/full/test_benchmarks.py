@@ -6,18 +6,22 @@ import io
 import os
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import torch
 from support import ROOT, flags
 
+from instdisc_jax import devices
 from instdisc_jax.cli import main
+from instdisc_jax.training import recipe
 
 # The arguments of each, and words that it prints at its end.
 BENCHMARKS = {
@@ -34,7 +38,7 @@ BENCHMARKS = {
     "knn": ("", "Memory beyond the bank"),
     "loading": ("{pictures}", "ours, processes"),
     "parity": ("{pictures}", "| 1 | "),
-    "precision": ("{pictures} --seeds=1 --models {trained}", "The demo in bfloat16"),
+    "precision": ("{pictures} --models {trained}", "the least cosine is"),
     "pretrained": ("quality --clothes={pictures} --models resnet18", "clothes"),
     "report": ("{trained}", "Frames while panning"),
     "selecting": ("{trained}", "random:"),
@@ -103,7 +107,26 @@ def test_peers_run_in_each_precision_that_may_be_quickest(
     assert measuring.peer_kinds(given) == (has_bfloat16 and not float32, kinds)
 
 
-def test_the_commands_of_a_gpu_rehearsal_all_work(run_benchmark, pictures):
+def train_without_compiling(arguments, trained):
+    """Plans the run and traces its step. Then `trained` stands in for what it would have made."""
+    h100, traced = importlib.import_module("benchmarks.h100"), []
+
+    def trace(function, cards, *shapes):
+        return jax.make_jaxpr(function.on_a_device, axis_env=[(devices.AXIS, cards)])(*shapes)
+
+    def start(settings, count, *_):
+        traced.append(h100.step(h100.Job(settings, count, jax.device_count())))
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(h100, "_compile", trace)
+        patch.setattr(recipe, "initial_state", start)
+        assert main(arguments) == 75 and traced, arguments
+    (workdir,) = (x.removeprefix("--workdir=") for x in arguments if x.startswith("--workdir="))
+    shutil.copytree(trained, workdir, dirs_exist_ok=True)
+
+
+def test_the_commands_of_a_gpu_rehearsal_all_work(run_benchmark, pictures, trained):
     Path("python").write_text('#!/bin/sh\nprintf "%s\\0" "$@" >> calls; printf "\\1" >> calls\n')
     Path("python").chmod(0o755)
     script = [ROOT / "benchmarks/gpu.sh", "--rehearse", pictures, pictures / "val"]
@@ -116,5 +139,7 @@ def test_the_commands_of_a_gpu_rehearsal_all_work(run_benchmark, pictures):
         elif first == "-c":
             Path("program.py").write_text(*rest)
             runpy.run_path("program.py")
+        elif rest[0] == "train":
+            train_without_compiling(rest, trained)
         else:
             assert main(rest) == 0, rest

@@ -20,7 +20,7 @@ import torch
 from support import ROOT, flags
 
 from instdisc_jax import devices
-from instdisc_jax.cli import main
+from instdisc_jax.cli import _parse, main
 from instdisc_jax.training import recipe
 
 # The arguments of each, and words that it prints at its end.
@@ -141,5 +141,7 @@ def test_the_commands_of_a_gpu_rehearsal_all_work(run_benchmark, pictures, train
             runpy.run_path("program.py")
         elif rest[0] == "train":
             train_without_compiling(rest, trained)
+        elif rest[-1].startswith("--protocol="):  # Slow to fit, and other tests fit them.
+            assert Path(_parse(rest).run, "run.json").exists()
         else:
             assert main(rest) == 0, rest

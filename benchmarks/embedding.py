@@ -47,11 +47,9 @@ def our_batch_size(name: str, side: int) -> int:
 def ours(name: str, side: int, size: int, half: bool) -> Callable[[], float]:
     import numpy as np
 
-    from instdisc_jax import devices
-
     embedder = _embedder(name, side, half)
     pixels = np.random.default_rng(0).integers(0, 256, (size, side, side, 3), np.uint8)
-    return lambda: rate(lambda: devices.joined(embedder.forward(pixels)), size)
+    return lambda: rate(lambda: embedder(pixels), size)
 
 
 def _peer(net: Any, images: Any, kind: str) -> Work:

@@ -151,7 +151,7 @@ def embed(job: Job) -> Program:
     state, embedder = _state(job), embedding.Embedder.of(job.settings, None)
     size, side = -(-embedder.batch_size(job.rows) // job.cards), job.settings.data.image_size
     pixels = jax.ShapeDtypeStruct((size, side, side, 3), np.uint8)
-    forward: Any = embedding._forward(embedder.architecture, embedder.layer, embedder.mirror)
+    forward: Any = embedding._forward(embedder.architecture, ("embedding",), embedder.mirror)
     return _compile(forward, job.cards, (state["params"], state["stats"]), pixels)
 
 

@@ -32,7 +32,7 @@ def _ours(splits: list[Split], seed: int) -> list[Embeddings]:
 
     def embeddings() -> Embeddings:
         embedder = Embedder.of(s, (state["params"], state["stats"]))
-        train, test = (embedder(split).values[: len(split)] for split in splits)
+        train, test = (embedder.features(split).values[: len(split)] for split in splits)
         return train, test
 
     found, batches = [embeddings()], recipe.batches(s, splits[0], 3)

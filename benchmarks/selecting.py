@@ -35,7 +35,7 @@ def main() -> None:
             chance = np.random.default_rng(seed).permutation(len(train))[:LABELS].tolist()
             chosen = labelling.select(gallery.embeddings, LABELS, seed)
             for name, rows in ("select", chosen), ("random", chance):
-                lines = (f"{gallery.stored.path(row)},{train.label(row)}" for row in rows)
+                lines = (f"{gallery.path(row)},{train.label(row)}" for row in rows)
                 (listed := Path(root, "labels.csv")).write_text("\n".join(["path,label", *lines]))
                 labels = [int(row["label"]) for row in others.classify(listed)]
                 accuracies.setdefault(name, []).append(100 * np.equal(labels, test.labels()).mean())

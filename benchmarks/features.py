@@ -45,8 +45,7 @@ def pooled(folder: Path, model: str, name: str, source: str) -> dict[str, np.nda
             size = flags(sized({}, {"data.image_size": 28}))
             instdisc("import", MODELS[model], f"--workdir={run}", *size)
         pictures, labels, split = sample(name, source)
-        features = (
-            instdisc_jax.load(run).encoder.features(pictures, "pooled").values[: len(pictures)]
-        )
+        encoder = instdisc_jax.load(run).encoder
+        features = encoder.features(pictures, "pooled").values[: len(pictures)]
         np.savez(path, features=features, labels=labels, ids=list(pictures.ids), split=split)
     return dict(np.load(path))

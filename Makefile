@@ -1,6 +1,8 @@
 # Each target needs only Python 3.11+ and make. They share one environment, which the first makes.
 PYTHON ?= python3
 BIN := .venv/bin
+# Compiled as they are installed, modules load quickly even where Python may not write its caches.
+export UV_COMPILE_BYTECODE ?= 1
 
 .PHONY: demo test test-full test-newer test-gpu test-oldest h100 lint lint-page docs
 
@@ -15,18 +17,16 @@ test-full: .venv/has-test .venv/has-full
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal -o norecursedirs= -m slow $(ARGS)
 
 # Python 3.12 and later get a newer JAX: the method's tests and a short demo with that.
-test-newer: | $(BIN)/uv
-	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --allow-existing --python 3.12 .venv/newer
-	$(BIN)/uv pip install --quiet --python .venv/newer --editable '.[test]'
+test-newer: .venv/has-newer
 	.venv/newer/bin/pytest $(addprefix tests/test_,golden.py objective.py library.py) \
 	  tests/test_training.py::test_the_demo_learns -k "not one_device_too" $(ARGS)
 
 # These two use XLA's GPU compiler, on Linux. They need no card.
-test-gpu: .venv/has-gpu
-	.venv/gpu/bin/python -m pytest tests/with_gpu_compiler.py $(ARGS)
+test-gpu: .venv/has-gpu-compiler
+	.venv/newer/bin/python -m pytest tests/with_gpu_compiler.py $(ARGS)
 
-h100: .venv/has-gpu
-	.venv/gpu/bin/python -m benchmarks.h100 $(ARGS)
+h100: .venv/has-gpu-compiler
+	.venv/newer/bin/python -m benchmarks.h100 $(ARGS)
 
 # With the lowest version of each package that setup.cfg allows.
 test-oldest: | $(BIN)/uv
@@ -55,16 +55,20 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 .venv/has-base: setup.cfg pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
 	@touch $@
 
 .venv/has-test .venv/has-lint: .venv/has-%: .venv/has-base
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]'
 	@touch $@
 
-.venv/has-gpu: setup.cfg pyproject.toml | $(BIN)/uv
-	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --allow-existing --python 3.12 .venv/gpu
-	$(BIN)/uv pip install --quiet --python .venv/gpu --editable '.[test,gpu-compiler]'
+.venv/has-newer: setup.cfg pyproject.toml | $(BIN)/uv
+	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --allow-existing --python 3.12 .venv/newer
+	$(BIN)/uv pip install --quiet --python .venv/newer --editable '.[test]'
+	@touch $@
+
+.venv/has-gpu-compiler: .venv/has-newer
+	$(BIN)/uv pip install --quiet --python .venv/newer --editable '.[test,gpu-compiler]'
 	@touch $@
 
 # With pip, which follows the machine's own settings for where PyTorch's builds come from.

@@ -23,13 +23,13 @@ def train(pictures, changes=None):
 
 @pytest.mark.slow
 def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
-    cli, pictures, trained, capsys, monkeypatch
+    cli, pictures, capsys, monkeypatch
 ):
     nothing = evidence.Evidence(0, 0, 0, None, {}, 0, {}, 0)
     monkeypatch.setattr(evidence, "gather", lambda *_: (nothing, {}))  # It reads no file.
     monkeypatch.setattr(duplicates, "groups", lambda *_: [])
-    whole = Path(shutil.copytree(trained, "run"))
-    shutil.rmtree(whole / "evaluations", ignore_errors=True)
+    cli(*train(pictures))  # Other tests add files to `trained`, and each would be damaged in turn.
+    whole = Path("run")
     (whole / "unreadable.json").write_text('{"long gone.png": "it is empty"}')
     reading = [["eval", "run", "--bank", "--json"], ["search", "run", "val/red/45.png", "--json"]]
     # These read nothing of a checkpoint that the others do not.
@@ -40,6 +40,7 @@ def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
     ]
     others += [["export", "run", "--format=onnx", "--out=x.onnx"]]
     right = [cli(*command).out for command in reading]
+    shutil.rmtree(whole / "evaluations")
     whole = whole.rename("whole")
     files = sorted(x.relative_to(whole) for x in whole.rglob("*") if x.is_file())
     assert len(files) > 12

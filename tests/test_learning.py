@@ -26,7 +26,7 @@ def test_a_preset_learns(tmp_path, monkeypatch, name, changes):
     run, test = instdisc_jax.load(tmp_path), open_source("demo").test
 
     def accuracy(embedder):
-        x, labels = embedder(test).values, test.labels()
+        x, labels = embedder.features(test).values, test.labels()
         predicted = instdisc_jax.knn_predict(x[:1000], labels[:1000], x[1000:], k=10)
         return (predicted == labels[1000:]).mean()
 

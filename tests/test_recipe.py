@@ -21,7 +21,6 @@ from support import (
 )
 
 import instdisc_jax
-from instdisc_jax import devices
 from instdisc_jax.config import flatten, updated
 from instdisc_jax.data import paths
 from instdisc_jax.data.sources import arrays, open_source
@@ -111,7 +110,7 @@ def test_whitening_is_pca_of_the_labelled_training_features():
 def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trained):
     run, images = instdisc_jax.load(trained), np.random.default_rng(0).bytes(8 * 16 * 16 * 3)
     images = np.frombuffer(images, np.uint8).reshape(8, 16, 16, 3)
-    found = devices.joined(dataclasses.replace(run.embedder(), mirror=True).forward(images))
+    found = dataclasses.replace(run.embedder(), mirror=True)(images)["embedding"]
     np.testing.assert_allclose(
         found, (run.embed(images) + run.embed(images[:, :, ::-1])) / 2, atol=1e-6
     )

@@ -8,9 +8,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT, assert_same, finish, flags, scene, spawn, stored, write
 
@@ -22,7 +24,6 @@ from instdisc_jax.data import paths
 from instdisc_jax.data.feed import Feed
 from instdisc_jax.evaluate import readout
 from instdisc_jax.evaluate.monitor import Monitor
-from instdisc_jax.gallery import filling
 from instdisc_jax.runs import checkpoint, layout, metrics
 from instdisc_jax.training import memory, recipe, resuming, signals
 
@@ -197,11 +198,12 @@ def test_a_full_disk_is_named(cli, trained, tmp_path, monkeypatch):
         patch.setattr(Path, "write_bytes", full)
         message = cli("outliers", trained, "--out=odd.csv", status=1).err
     assert f"{tmp_path}/odd.csv: No space left on device." in message
-    write(tmp_path / "photos/0.png", scene(0))
+    write(tmp_path / "photos/0.png", scene(0, 61, 47))  # No other test has embedded it.
     with monkeypatch.context() as patch:
-        patch.setattr(filling.Assembly, "put", full)
+        patch.setattr(np, "save", full)
         message = cli("outliers", trained, "--gallery=photos", status=1).err
-    assert f"{trained}: No space left on device." in message
+    assert f"Cannot store the embeddings in {trained}" in message
+    assert f"{tempfile.gettempdir()}: No space left on device." in message
     monkeypatch.setattr(sys, "stdout", type("Full", (), {"write": full})())
     assert "standard output: No space left" in cli("outliers", trained, status=1).err
 

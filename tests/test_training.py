@@ -33,6 +33,8 @@ from instdisc_jax.runs import metrics
 from instdisc_jax.training import health, recipe
 from instdisc_jax.training import train as training
 
+EMBEDDINGS = "galleries/**/embedding-*/*.npy"
+
 
 @pytest.mark.slow
 def test_the_demo_learns(cli):
@@ -94,7 +96,7 @@ def test_labels_make_no_difference_to_the_weights(pictures, tmp_path):
     train = dataclasses.replace(dataset.train, label=lambda row: int(shuffled[row]))
     other = dataclasses.replace(dataset, splits=dataset.splits | {"train": train})
     for name, data in ("true", dataset), ("shuffled", other):
-        training.train_on(data, small(), paths.locate(tmp_path / name))
+        training.train(data, small(), paths.locate(tmp_path / name))
     assert_same(stored(tmp_path / "true"), stored(tmp_path / "shuffled"))
     logs = [metrics.read(tmp_path / name) for name in ("true", "shuffled")]
     purities = [log[-1]["nearest_same_class"] for log in logs]
@@ -112,13 +114,13 @@ def test_a_run_holds_its_record(trained):
 
 
 def test_a_large_folder_is_embedded_by_the_first_command_that_needs_it(
-    cli, pictures, trained, tmp_path, monkeypatch
+    cli, pictures, trained, monkeypatch
 ):
-    monkeypatch.setattr(training, "_MOST_EMBEDDED", 43 + 31 - 1)
+    monkeypatch.setattr("instdisc_jax.api.training._MOST_EMBEDDED", 43 + 31 - 1)
     cli("train", pictures, "--workdir=run", *flags())
-    assert (trained / "embeddings.npz").exists() and not (tmp_path / "run/embeddings.npz").exists()
+    assert list(trained.glob(EMBEDDINGS)) and not list(Path("run").glob(EMBEDDINGS))
     cli("search", "run", "train/red/0.png")
-    assert (tmp_path / "run/embeddings.npz").exists()
+    assert list(Path("run").glob(EMBEDDINGS))
 
 
 def test_fewer_images_than_the_batch_the_negatives_and_k(cli, tmp_path):

@@ -1,4 +1,4 @@
-"""How commands read an edited list of decisions. `full/test_loading.py` compares the page."""
+"""How commands read an edited list of decisions. `full/test_browser_lists.py` has the page."""
 
 import io
 

@@ -11,7 +11,7 @@ import numpy as np
 from instdisc_jax.data import names
 
 _NUMBER = re.compile(r"-?[0-9]{1,100}(\.0)?")  # Whole numbers with gaps are saved as floats.
-_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")  # Among numbers. Among names, a class.
+MISSING = ("na", "n/a", "#n/a", "nan", "null", "none")  # Among numbers. Among names, a class.
 _MINUS_ONE = {"-1", "-1.0"}
 
 
@@ -35,7 +35,7 @@ def number(splits: list[set[str]]) -> tuple[list[str], dict[str, int]]:
     Whole numbers are in the order of their values, so that 0 to N - 1 are their own indices.
     """
     labels = set[str]().union(*splits)
-    present = {x for x in labels if x.lower() not in _MISSING}
+    present = {x for x in labels if x.lower() not in MISSING}
     numeric = all(map(_NUMBER.fullmatch, present))
     labels = present if numeric else labels
     others = labels - _MINUS_ONE

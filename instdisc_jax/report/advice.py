@@ -1,11 +1,14 @@
 """What to try after a poor verdict, with commands."""
 
+import enum
 import hashlib
 import math
 import os
 import shlex
+from typing import NamedTuple
 
 from instdisc_jax.config import flatten, preset
+from instdisc_jax.data import readings
 from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.settings.keys import AUTO, KEYS
 from instdisc_jax.settings.resolve import with_views
@@ -15,6 +18,22 @@ from instdisc_jax.training.train import SUGGESTED
 _PRESETS = ("auto", "adapt", "demo", "cifar10", "imagenet")  # From which the others derive.
 _LONGER = 3  # Times the run's epochs.
 _GIVEN_OTHERWISE = ("data.source", "init", "train.epochs", "train.minutes")
+
+
+class Remedy(enum.Enum):
+    LABEL = enum.auto()
+    NO_LABELS = enum.auto()
+    ADAPT = enum.auto()
+    AGAIN = enum.auto()
+    FROM_SCRATCH = enum.auto()
+    FINISH = enum.auto()
+    LONGER = enum.auto()
+    PRETRAINED = enum.auto()
+
+
+class Advice(NamedTuple):
+    remedy: Remedy
+    command: str = ""
 
 
 def recipe_flags(run: Snapshot) -> list[str]:
@@ -40,8 +59,18 @@ def recipe_flags(run: Snapshot) -> list[str]:
     return min(map(flags, _PRESETS), key=len)
 
 
-def advice(run: Snapshot, kind: str, source: str) -> list[tuple[str, str]]:
-    """Returns words and a command for each thing to try. Each new run has its own directory."""
+def can_be_read(source: str) -> bool:
+    return source == "demo" or ":" in source or os.path.exists(source)
+
+
+def without_labels(run: Snapshot, source: str) -> Advice:
+    gallery = readings.Reading.ALL.value + readings.parse(source)[1]
+    command = shlex.join(["instdisc", "report", str(run.path), f"--gallery={gallery}"])
+    return Advice(Remedy.NO_LABELS, command)
+
+
+def training(run: Snapshot, source: str, collapsed: bool = False) -> list[Advice]:
+    """Returns ways to a better encoder for these pictures. Each new run has its own directory."""
 
     def train(name: str, *flags: str) -> str:
         tag = hashlib.sha256(ascii((str(run.path), source)).encode()).hexdigest()[:4]
@@ -50,24 +79,19 @@ def advice(run: Snapshot, kind: str, source: str) -> list[tuple[str, str]]:
         )
 
     settings = run.settings
-    if kind == "good" or not (source == "demo" or ":" in source or os.path.exists(source)):
-        return []
-    if kind == "unknown":
-        return [("To measure accuracy, put some pictures in a subfolder for each class.", "")]
     if not settings.data.source:
-        return [("Adapt it to these pictures:", train("adapted", f"--init={run.path}"))]
-
-    if kind == "collapsed":
-        words = "Check that the pictures differ, and train again with the default settings:"
-        found = [(words, train("again", *([f"--init={settings.init}"] if settings.init else [])))]
+        return [Advice(Remedy.ADAPT, train("adapted", f"--init={run.path}"))]
+    if collapsed:
+        start = [f"--init={settings.init}"] if settings.init else []
+        first = Advice(Remedy.AGAIN, train("again", *start))
     elif not run.step:  # It was fitted in closed form, which more time cannot improve.
-        found = [("These pictures may suit an encoder trained on them alone:", train("new"))]
+        first = Advice(Remedy.FROM_SCRATCH, train("new"))
     elif run.step < recipe.total_steps(settings, run.num_instances):
-        found = [("It has not finished: run its train command again to go on.", "")]
+        first = Advice(Remedy.FINISH)
     else:
         epochs = f"--config.train.epochs={_LONGER * math.ceil(settings.train.epochs)}"
         command = train("longer", f"--init={run.path}", *recipe_flags(run), epochs)
-        found = [("Train for longer, from these weights:", command)]
-    if settings.init != SUGGESTED:
-        found += [("Start from a pretrained encoder:", train("pretrained", f"--init={SUGGESTED}"))]
-    return found
+        first = Advice(Remedy.LONGER, command)
+    if settings.init == SUGGESTED:
+        return [first]
+    return [first, Advice(Remedy.PRETRAINED, train("pretrained", f"--init={SUGGESTED}"))]

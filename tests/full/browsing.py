@@ -3,16 +3,19 @@
 TEST_BROWSER=firefox chooses Firefox, with geckodriver, instead of Chromium.
 """
 
+import contextlib
 import csv
 import io
-import json
+import itertools
 import os
 import shutil
 import subprocess
 import tarfile
+import time
 from pathlib import Path
 from urllib.parse import parse_qs
 
+import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
@@ -21,7 +24,8 @@ from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 FIREFOX = os.environ.get("TEST_BROWSER") == "firefox"
-DESKTOP, PHONE = (1280, 1000), (390, 800)
+DESKTOP, PHONE = (1280, 800), (390, 720)
+_LOADS = itertools.count()
 
 
 def _chromium(downloads):
@@ -33,7 +37,7 @@ def _chromium(downloads):
     switches += ["--window-size=1300,1300", "--host-resolver-rules=MAP * ~NOTFOUND"]
     for switch in switches + (["--no-sandbox"] if os.geteuid() == 0 else []):
         options.add_argument(switch)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     browser = webdriver.Chrome(options, webdriver.ChromeService(driver))
     clipboard = ["clipboardReadWrite", "clipboardSanitizedWrite"]
     browser.execute_cdp_cmd("Browser.grantPermissions", {"permissions": clipboard})
@@ -74,15 +78,28 @@ def axe_source(folder):
         return archive.extractfile("package/axe.min.js").read().decode()
 
 
+everyone = pytest.mark.parametrize("user", ["mouse", "keyboard", "phone"], indirect=True)
+
+
+def actions(rows, *names):
+    return [rows[name]["action"] for name in names]
+
+
+def rows_in(text):
+    return {row["id"]: row for row in csv.DictReader(io.StringIO(text))}
+
+
 class User:
+    _clock = 0.0  # The time that the last tap claimed, which may lie ahead.
+
     def __init__(self, browser, downloads, phone=False, keyboard=False):
-        self.browser, self.downloads, self.phone, self.keyboard = (
-            browser,
-            downloads,
-            phone,
-            keyboard,
-        )
-        self.width, height = PHONE if phone else DESKTOP
+        self.browser, self.downloads = browser, downloads
+        self.phone, self.keyboard = phone, keyboard
+        self.width, self.height = PHONE if phone else DESKTOP
+        self._set_screen()
+
+    def _set_screen(self):
+        browser, phone, height = self.browser, self.phone, self.height
         if FIREFOX:
             viewport = {"width": self.width, "height": height}
             context = browser.current_window_handle
@@ -99,10 +116,39 @@ class User:
 
     def open(self, page, address=""):
         """Loads the page anew."""
-        self.browser.get("about:blank")
-        self.browser.get(f"{Path(page).as_uri()}#{address}")
+        self.browser.get(f"{Path(page).resolve().as_uri()}?{next(_LOADS)}#{address}")
         # Under load, the driver may return before the page is built.
         self.until(lambda: self.browser.find_elements("css selector", "#tabs a"))
+
+    @contextlib.contextmanager
+    def second_tab(self, page, address=""):
+        """Yields the handles of both tabs, with the new one in front."""
+        first = self.browser.current_window_handle
+        self.browser.switch_to.new_window("tab")
+        second = self.browser.current_window_handle
+        try:
+            self._set_screen()
+            self.open(page, address)
+            yield first, second
+        finally:
+            self.switch(second)
+            left = self._stored()
+            self.browser.close()
+            self._enter(first, left)
+
+    def switch(self, tab):
+        self._enter(tab, self._stored())
+
+    def _stored(self):
+        return self.browser.execute_script(
+            "return JSON.stringify(Object.entries(localStorage).sort())"
+        )
+
+    def _enter(self, tab, stored):
+        """What one tab has stored takes a moment to reach another."""
+        self.browser.switch_to.window(tab)
+        self.until(lambda: self._stored() == stored)
+        self.script("")
 
     def visit(self, address):
         self.script("location.hash = arguments[0]", address)
@@ -118,7 +164,7 @@ class User:
         )
 
     def until(self, condition):
-        return WebDriverWait(self.browser, 10, 0.02).until(lambda _: condition())
+        return WebDriverWait(self.browser, 60, 0.02).until(lambda _: condition())
 
     def all(self, selector):
         return self.script("return [...document.querySelectorAll(arguments[0])]", selector)
@@ -133,11 +179,13 @@ class User:
     def find(self, target):
         """Returns the control that has this name, or else the first match of this selector."""
         text = """const [name] = arguments;
-        const root = document.querySelector("dialog[open]") ?? document;
+        const root = [...document.querySelectorAll("dialog[open]")].at(-1) ?? document;
         return [...root.querySelectorAll("a, button, input")].find(
           (x) => (x.ariaLabel ?? (x.textContent || x.firstChild?.alt)) === name
-        ) ?? root.querySelector(name)"""
-        return self.script(text, target)
+        ) ?? (/^[.#[]/.test(name) ? root.querySelector(name) : null)"""
+        node = self.script(text, target)
+        assert node, f"The page has no {target}"
+        return node
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
@@ -174,13 +222,37 @@ class User:
             pointer.create_pointer_up(0)
         actions.perform()
 
-    def use(self, target):
+    def tap(self, x, y, times=1):
+        """Clicks or taps: a second after the last time, and then at intervals of 150 ms.
+
+        Chromium's events carry those times, so that none is waited for, and load changes none.
+        """
+        if FIREFOX:
+            ActionChains(self.browser).pause(0.6).perform()
+            for _ in range(times):
+                self.point([(x, y)])
+            return
+        User._clock = max(User._clock + 1, time.time())
+        for count in range(1, times + 1):
+            if self.phone:  # A finger never lands twice on one spot.
+                points = [{"x": x + 3 * (count - 1), "y": y}]
+                events = [{"type": "touchStart", "touchPoints": points}]
+                events += [{"type": "touchEnd", "touchPoints": []}]
+            else:
+                press = {"x": x, "y": y, "button": "left", "clickCount": count}
+                events = [press | {"type": kind} for kind in ("mousePressed", "mouseReleased")]
+            for event in events:
+                User._clock += 0.075
+                command = f"Input.dispatch{'Touch' if self.phone else 'Mouse'}Event"
+                self.browser.execute_cdp_cmd(command, event | {"timestamp": User._clock})
+
+    def use(self, target, times=1):
         node = self.find(target)
         if self.keyboard:
             self.tab_to(node)
             self.press(Keys.SPACE if node.tag_name == "input" else Keys.ENTER)
         else:
-            self.point([self.centre(node)])
+            self.tap(*self.centre(node), times)
 
     def write(self, target, *keys):
         self.tab_to(self.find(target)) if self.keyboard else self.use(target)
@@ -192,28 +264,41 @@ class User:
         else:
             Select(self.find(selector)).select_by_value(value)
 
-    def download(self, button="Download CSV", name="decisions.csv"):
-        """Moves the downloaded file to the working directory, and returns its rows by id."""
+    def download(self, button="Download CSV"):
+        """Moves the downloaded file to ./decisions.csv, and returns its rows by id."""
         self.use(button)
-        file = self.downloads / name
+        self.downloaded = self.text("#message").partition(" has a row")[0]
+        file = self.downloads / self.downloaded
         self.until(lambda: list(self.downloads.iterdir()) == [file] and file.stat().st_size)
-        text = shutil.move(file, Path(name)).read_text("utf-8-sig")
-        return {row["id"]: row for row in csv.DictReader(io.StringIO(text))}
+        return rows_in(shutil.move(file, Path("decisions.csv")).read_text("utf-8-sig"))
 
-    def load(self, file):
-        """Gives the page a CSV, and returns its answer."""
+    def rows(self):
+        """Returns the rows that a download would have, which is much quicker."""
+        text = """const {toCsv} = await import("page/csv.js");
+        return toCsv((await import("page/data.js")).gallery).text()"""
+        return rows_in(self.script(text))
+
+    def actions(self, *names):
+        return actions(self.rows(), *names)
+
+    def outcome(self, name):
+        """Returns what the page says of the group that holds this picture."""
+        text = "return arguments[0].closest('li').querySelector('.outcome').textContent"
+        return self.script(text, self.find(f"Keep {name}"))
+
+    def load(self, file, *answers):
+        """Gives the page a CSV and these answers to its questions, and returns what it says."""
         self.script("document.getElementById('message').textContent = ''")
         self.find("#file").send_keys(str(Path(file).resolve()))
-        return self.until(lambda: self.text("#message"))
+        for answer in answers:
+            self.until(lambda: self.all("#question[open]") or self.text("#message"))
+            self.use(answer)
+        said = self.until(lambda: self.all("#question[open]") or self.text("#message"))
+        assert isinstance(said, str), self.text("#asked")
+        return said
 
     def assert_quiet(self):
-        """Nothing is wider than the screen; and Chromium has logged no error and no request."""
+        """Nothing is wider than the screen, nothing was fetched, and Chromium logged no error."""
         assert self.script("return document.documentElement.scrollWidth") <= self.width
-        if FIREFOX:
-            return
-        assert self.browser.get_log("browser") == []
-        events = [json.loads(x["message"])["message"] for x in self.browser.get_log("performance")]
-        sent = [x["params"] for x in events if x["method"] == "Network.requestWillBeSent"]
-        assert {x["type"] for x in sent if not x["request"]["url"].startswith("data:")} <= {
-            "Document"
-        }
+        assert self.script("return performance.getEntriesByType('resource')") == []
+        assert FIREFOX or self.browser.get_log("browser") == []

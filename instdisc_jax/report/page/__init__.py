@@ -6,6 +6,20 @@ import string
 from pathlib import Path
 from typing import Any
 
+from instdisc_jax.data import columns, labels, names
+from instdisc_jax.data.sources.lists import ACTION_WORDS
+from instdisc_jax.data.split import EVALUATION_SPLITS
+
+# The page reads a list with the same words as the commands.
+_WORDS = {
+    "paths": columns.PATHS,
+    "labels": columns.LABELS,
+    "missing": labels.MISSING,
+    "actions": ACTION_WORDS,
+    "splits": names.SPLIT_WORDS,
+    "heldOut": EVALUATION_SPLITS,
+}
+
 
 def render(data: dict[str, Any], thumbnails: list[str]) -> str:
     """Returns the page, with everything inlined."""
@@ -18,5 +32,6 @@ def render(data: dict[str, Any], thumbnails: list[str]) -> str:
         modules=json.dumps({"imports": modules}),
         # With no "<" in it, no name can end the script element.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        words=json.dumps(_WORDS),
         thumbnails="\n".join(thumbnails),
     )

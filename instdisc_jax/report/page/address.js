@@ -24,7 +24,7 @@ export function link(changes) {
  * @param {Changes} changes
  */
 export function toView(view, changes = {}) {
-  const cleared = ["page", "find", "region", "picture", "compare", "mark"];
+  const cleared = ["page", "find", "region", "cause", "picture", "compare", "mark"];
   return { ...Object.fromEntries(cleared.map((key) => [key, ""])), view, ...changes };
 }
 
@@ -39,18 +39,19 @@ export const amend = (changes) => history.replaceState(history.state, "", link(c
  * @param {Changes} changes
  */
 export function go(changes) {
-  const [wasInDialog, steps] = [inDialog(), history.state ?? 0];
-  // A dialog that was opened by its address has no view beneath it to go back to.
-  if (wasInDialog && !steps) amend(changes);
-  else {
-    history.pushState(0, "", link(changes));
-    if (inDialog()) history.replaceState(steps + 1, "");
-  }
+  const steps = history.state ?? 0;
+  history.pushState(0, "", link(changes));
+  if (inDialog()) history.replaceState(steps + 1, "");
   announce();
 }
 
-/** Returns to where the dialog was opened, so that Back does not open it again. */
-export function closeDialog() {
-  if (history.state) history.go(-history.state);
-  else go({ picture: "", compare: "" });
+/** Gives a dialog that was opened by its address the view beneath it, for Back to return to. */
+export function underlayDialog() {
+  if (!inDialog() || history.state) return;
+  const address = location.hash;
+  amend({ picture: "", compare: "" });
+  history.pushState(1, "", address);
 }
+
+/** Returns to where the dialog was opened, so that Back does not open it again. */
+export const closeDialog = () => history.go(-history.state);

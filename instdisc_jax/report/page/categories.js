@@ -2,7 +2,7 @@
 
 import { get } from "page/address.js";
 import { data, gallery, picturesOf } from "page/data.js";
-import { knownLabels, labelOf } from "page/decisions.js";
+import { knownLabels, labelOf, splitOf } from "page/decisions.js";
 
 const clusterOf = new Map(data.clusters.flatMap((some, k) => some.map((n) => [n, `${k + 1}`])));
 
@@ -10,7 +10,7 @@ const clusterOf = new Map(data.clusters.flatMap((some, k) => some.map((n) => [n,
 export const WAYS = {
   label: (n) => labelOf(n) || "(no label)",
   cluster: (n) => clusterOf.get(n) ?? "",
-  ...(data.heldOut.length ? { split: (n) => data.splits[n] } : {}),
+  split: splitOf,
   folder: (n) => data.ids[n].split("/").slice(0, -1).join("/") || "(top)",
   nothing: () => "",
 };

@@ -1,9 +1,10 @@
 // A copy beside its original, both large, and where they differ.
 
+import { keepBox, outcomeLine } from "page/cards.js";
 import { data, membership, thumbnails } from "page/data.js";
-import { element, heading, row } from "page/dom.js";
-import { keepBox, outcomeLine } from "page/duplicates.js";
+import { element, heading, note, number, row } from "page/dom.js";
 import { facts, figure } from "page/figures.js";
+import { zoomSlider } from "page/zoom.js";
 
 const WHOLE = [0, 0, 1, 1];
 const NOISE = 40; // Of 255. Compression alone changes a pixel by less.
@@ -100,6 +101,15 @@ async function paint(canvas, pair) {
   return gaps.filter((gap) => gap > NOISE).length / gaps.length;
 }
 
+/** @param {import("page/data.js").Member[]} pair */
+const pagesNotes = (pair) =>
+  [...new Set(pair)]
+    .filter(({ frames }) => frames > 1)
+    .map(({ picture, frames }) => {
+      const words = `${data.ids[picture]} has ${number(frames)} pages or frames. Only the first is shown and compared.`;
+      return Object.assign(note(words), { className: "problem" });
+    });
+
 /**
  * Returns the dialog's content, or nothing if the picture is in no group.
  * @param {number} picture
@@ -117,12 +127,13 @@ export function comparison(picture) {
       element("canvas", { role: "img", ariaLabel }),
       element("figcaption", { id: "difference" }),
     ];
-    figures.push(element("figure", {}, canvas, caption));
+    figures.push(element("figure", {}, element("div", { tabIndex: 0 }, canvas), caption));
     paint(canvas, pair).then((share) => {
       caption.textContent = `Red marks where they differ at this size: ${Number((100 * share).toPrecision(2))}% of the picture.`;
     });
   }
   const title =
     member.action === "review" ? `To review: ${member.reason}` : "A copy beside its original";
-  return [heading(title), row(figures, "pair"), outcomeLine(group)];
+  const zoom = zoomSlider(figures.map((x) => /** @type {HTMLElement} */ (x.firstChild)));
+  return [heading(title), ...pagesNotes(pair), zoom, row(figures, "pair"), outcomeLine(group)];
 }

@@ -1,18 +1,25 @@
 // Controls that record decisions. Every view uses the same ones.
 
 import { data } from "page/data.js";
-import { actionOf, choose, decide, givenLabel, knownLabels } from "page/decisions.js";
-import { button, element, live } from "page/dom.js";
+import { actionOf, givenLabel, knownLabels } from "page/decisions.js";
+import { button, count, element, live } from "page/dom.js";
+import { ask } from "page/messages.js";
+import { speller, tidy } from "page/spelling.js";
+import { decide, drop, undrop } from "page/steps.js";
 
 /**
- * Returns the label as it is already spelt, since a list may not hold both "Cat" and "cat".
- * @param {string} text
+ * Labels the pictures. Of several, those that the user has labelled otherwise need a yes.
+ * @param {number[]} pictures
+ * @param {string} label
  */
-function spelt(text) {
-  /** @param {string} x */
-  const folded = (x) => x.normalize("NFKC").toLowerCase();
-  const [known, typed] = [knownLabels(), text.trim().normalize("NFC")];
-  return known.includes(typed) ? typed : (known.find((x) => folded(x) === folded(typed)) ?? typed);
+async function giveLabel(pictures, label) {
+  const free = pictures.filter((n) => (givenLabel(n) ?? label) === label);
+  const taken = pictures.length - free.length;
+  const question = `You have given another label to ${count(taken, "picture")} of these.`;
+  const answers = { "Label only the rest": free, "Replace mine": pictures };
+  const chosen = taken && pictures.length > 1 ? await ask(question, answers) : pictures;
+  const singleLabel = pictures.length === 1 ? label : undefined;
+  if (chosen) decide(chosen.map((n) => [n, { label, singleLabel }]));
 }
 
 /**
@@ -37,8 +44,7 @@ export function labelForm(pictures, subject, placeholder = "Label") {
   const form = element("form", {}, field, submit);
   form.onsubmit = (event) => {
     event.preventDefault();
-    const label = spelt(field.value);
-    decide(pictures().map((n) => [n, { label }]));
+    giveLabel(pictures(), speller(knownLabels())(tidy(field.value)));
     form.reset();
   };
   return form;
@@ -52,24 +58,22 @@ export function labelForm(pictures, subject, placeholder = "Label") {
  */
 export function labelButton(text, picture, label) {
   const isOn = () => givenLabel(picture) === label && actionOf(picture) !== "drop";
-  function press() {
-    const undropped = actionOf(picture) === "drop" ? { choice: undefined } : {};
-    decide([[picture, { label: isOn() ? undefined : label, ...undropped }]]);
-  }
+  const press = () =>
+    decide([
+      ...undrop([picture]),
+      [picture, { label: isOn() ? undefined : label, singleLabel: label }],
+    ]);
   return pressedWhen(button(text, press, data.ids[picture]), isOn);
 }
 
 /**
- * Returns a button that drops these pictures, or withdraws that.
+ * Returns a button that drops these pictures, or takes that back.
  * @param {() => number[]} pictures
  * @param {string} subject
  */
 export function dropButton(pictures, subject, text = "Drop") {
   const isOn = () => pictures().length > 0 && pictures().every((n) => actionOf(n) === "drop");
-  function press() {
-    const withdraw = isOn();
-    decide(pictures().map((n) => (withdraw ? [n, { choice: undefined }] : choose(n, "drop"))));
-  }
+  const press = () => decide(isOn() ? undrop(pictures()) : drop(pictures()));
   return pressedWhen(button(text, press, subject), isOn);
 }
 

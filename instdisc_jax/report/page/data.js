@@ -1,11 +1,12 @@
-// What build.py wrote. A picture is an index into `ids`: the gallery's, then those of --against.
+// What content.py describes. A picture is an index into `ids`: the gallery's, then those of --against.
 
 /**
- * @typedef {{source: string, folder: string, start: number, end: number}} Collection
- * @typedef {{picture: number, kind: string, action: string, reason: string, box: number[]}} Member
+ * @typedef {"keep" | "review" | "remove" | "drop"} Action "remove" is for a copy of one that stays.
+ * @typedef {{name: string, source: string, folder: string, csv: string, start: number, end: number}} Collection
+ * @typedef {{picture: number, kind: string, action: Action, twin: number | null, reason: string, cause: string, box: number[], frames: number}} Member
  * @typedef {{picture: number, score: number, reason: string, nearest: number[]}} Outlier
  * @typedef {{picture: number, suggested: string, confidence: number}} Doubt
- * @typedef {{title: string, points: [number, number][]}} Curve
+ * @typedef {{title: string, note: string, points: [number, number][]}} Curve
  * @typedef {{curves: Curve[], views: [number, string[]][], config: [string, string][]}} Training
  * @typedef {object} Data
  * @property {string} title
@@ -15,10 +16,10 @@
  * @property {{eval: string, train: string, export: string}} commands
  * @property {{kind: string, headline: string, facts: string[], advice: [string, string][]}} verdict
  * @property {string} notClasses Why the folders are not taken for classes, if so.
- * @property {string[]} heldOut Names of the splits that are not trained on.
  * @property {string[]} ids
  * @property {string[]} labels
  * @property {string[]} splits
+ * @property {string[]} digests
  * @property {[number, number, number][]} facts Width, height and bytes.
  * @property {([number, number] | null)[]} cells Squares of the map, for those in the sample.
  * @property {number[][]} neighbors
@@ -38,6 +39,19 @@ import { byId } from "page/dom.js";
 /** @type {Data} */
 export const data = JSON.parse(byId("data").textContent ?? "");
 
+/**
+ * @typedef {object} Words With which the commands read a list.
+ * @property {string[]} paths
+ * @property {string[]} labels
+ * @property {string[]} missing
+ * @property {Record<string, Action>} actions
+ * @property {Record<string, string>} splits
+ * @property {string[]} heldOut
+ */
+
+/** @type {Words} */
+export const words = JSON.parse(byId("words").textContent ?? "");
+
 /** Empty for a picture outside the sample. */
 export const thumbnails = (byId("thumbnails").textContent ?? "").split("\n");
 
@@ -54,14 +68,17 @@ export const collectionOf = (picture) => data.collections[picture < gallery.end 
 export const bytesOf = (picture) => data.facts[picture][2];
 
 /**
- * Returns its absolute path, or "" if it is no file.
- * @param {number} picture
+ * Returns the absolute path of an id, or "" if the collection's pictures are not files.
+ * @param {Collection} collection
+ * @param {string} id
  */
-export function pathOf(picture) {
-  const [{ folder }, id] = [collectionOf(picture), data.ids[picture]];
+export function pathIn({ folder }, id) {
   if (!folder) return "";
   return id.startsWith("/") ? id : `${folder}/${id}`;
 }
+
+/** @param {number} picture */
+export const pathOf = (picture) => pathIn(collectionOf(picture), data.ids[picture]);
 
 /**
  * Returns a name that is unique in the page, and stays the same when the page is rebuilt.
@@ -78,3 +95,11 @@ export const pictureByKey = new Map(data.ids.map((_, n) => [keyOf(n), n]));
 export const membership = new Map(
   data.groups.flatMap((group) => group.map((member) => [member.picture, { group, member }])),
 );
+
+const groups = new Map(data.groups.map((group) => [group, group.map((x) => x.picture)]));
+
+/**
+ * Returns the pictures of its group, always in the same array; or else just itself.
+ * @param {number} picture
+ */
+export const groupOf = (picture) => groups.get(membership.get(picture)?.group ?? []) ?? [picture];

@@ -1,139 +1,109 @@
-// The one store of the user's decisions. All tabs share it through the browser's storage.
+// What becomes of each picture: the report's proposal, or the user's decision where there is one.
+// A copy is removed only while its twin stays. That is worked out here, whatever has been stored.
 
-import { bytesOf, data, gallery, keyOf, membership, pictureByKey } from "page/data.js";
-import { refresh } from "page/dom.js";
-
-/**
- * @typedef {object} Choice
- * @property {string} action "keep"; "remove", as a copy of another; or "drop", whatever else stays.
- * @property {number} bytes Of the file that was seen. Another file of its name is not affected.
- * @property {string} [copyOf] The key of the picture that is kept in its place.
- * @typedef {{label?: string, choice?: Choice}} Decision A field set to undefined is withdrawn.
- * @typedef {[string, Decision][]} Changes By pictures' keys.
- */
-
-const STORE = `instdisc decisions ${gallery.source}`;
-
-/** @type {Map<string, Decision>} */
-let decisions = new Map();
-/** @type {Changes} */
-let unsaved = [];
-/** @type {Changes[]} */
-const undos = [];
-let version = 0;
-
-/** Reads what any tab has stored, and applies the changes that this tab has not. */
-function read() {
-  try {
-    decisions = new Map(JSON.parse(localStorage.getItem(STORE) ?? "[]"));
-  } catch {
-    decisions = new Map();
-  }
-  for (const [key, change] of unsaved) {
-    const merged = { ...decisions.get(key), ...change };
-    if (merged.choice || merged.label !== undefined) decisions.set(key, merged);
-    else decisions.delete(key);
-  }
-}
-
-/** @param {Changes} changes */
-function write(changes) {
-  unsaved = unsaved.concat(changes);
-  version += 1;
-  read();
-  try {
-    localStorage.setItem(STORE, JSON.stringify([...decisions]));
-    unsaved = [];
-  } catch {
-    // The storage is full or blocked. The changes stay in `unsaved`, and the bar says so.
-  }
-  refresh();
-}
-
-read();
-for (const event of ["storage", "focus", "pageshow"]) {
-  addEventListener(event, () => {
-    const before = JSON.stringify([...decisions]);
-    read();
-    if (JSON.stringify([...decisions]) !== before) refresh();
-  });
-}
+import { bytesOf, data, groupOf, keyOf, membership, pictureByKey } from "page/data.js";
+import { heirAmong, isLeftOut } from "page/rules.js";
+import { stored } from "page/storage.js";
 
 /**
- * Records decisions, as one step to undo.
- * @param {[number, Decision][]} changes By picture.
+ * @typedef {object} Fate
+ * @property {import("page/data.js").Action} action
+ * @property {number} [twin] For "remove": the picture that is kept in its place.
  */
-export function decide(changes) {
-  read();
-  undos.push(
-    changes.map(([picture, change]) => {
-      const before = decisions.get(keyOf(picture)) ?? {};
-      const fields = /** @type {(keyof Decision)[]} */ (Object.keys(change));
-      return [keyOf(picture), Object.fromEntries(fields.map((x) => [x, before[x]]))];
-    }),
-  );
-  write(changes.map(([picture, change]) => [keyOf(picture), change]));
-}
 
-export const undo = () => write(undos.pop() ?? []);
-export const canUndo = () => undos.length > 0;
-/** Returns 0 if all is stored, and otherwise a number that grows with each change. */
-export const unsavedVersion = () => (unsaved.length ? version : 0);
+/** @param {number} picture */
+export const decisionOn = (picture) => stored.get(keyOf(picture)) ?? {};
 
 /** Returns the pictures of this page that have a decision. */
-export const decided = () => [...decisions.keys()].flatMap((key) => pictureByKey.get(key) ?? []);
+export const decided = () => [...stored.keys()].flatMap((key) => pictureByKey.get(key) ?? []);
 
 /**
- * Returns the change that gives a picture this action.
- * @param {number} picture
- * @param {string} action
- * @param {number} [kept] For "remove".
- * @returns {[number, Decision]}
- */
-export function choose(picture, action, kept) {
-  const copyOf = kept === undefined ? undefined : keyOf(kept);
-  return [picture, { choice: { action, bytes: bytesOf(picture), copyOf } }];
-}
-
-/** @param {number} picture */
-function storedChoice(picture) {
-  const choice = decisions.get(keyOf(picture))?.choice;
-  return choice?.bytes === bytesOf(picture) ? choice : undefined;
-}
-
-/** @param {number} picture */
-export const proposedAction = (picture) => membership.get(picture)?.member.action ?? "keep";
-
-/**
- * Returns the user's choice if it still holds. A copy is removed only while its twin stays.
+ * Returns the user's choice, unless the file has changed or its twin has left the group.
  * @param {number} picture
  */
 export function choiceOf(picture) {
-  const choice = storedChoice(picture);
-  if (choice?.action !== "remove") return choice;
+  const { choice } = decisionOn(picture);
+  if (choice?.bytes !== bytesOf(picture)) return undefined;
   const twin = pictureByKey.get(choice.copyOf ?? "") ?? -1;
-  const together =
-    membership.has(twin) && membership.get(twin)?.group === membership.get(picture)?.group;
-  const stays = together && (storedChoice(twin)?.action ?? proposedAction(twin)) !== "remove";
-  return stays ? choice : undefined;
+  return choice.action !== "remove" || groupOf(picture).includes(twin) ? choice : undefined;
+}
+
+/** @type {(picture: number) => Fate} */
+export function proposed(picture) {
+  const member = membership.get(picture)?.member;
+  return { action: member?.action ?? "keep", twin: member?.twin ?? undefined };
+}
+
+/** @type {(picture: number) => Fate} */
+export function wanted(picture) {
+  const choice = choiceOf(picture);
+  if (!choice) return proposed(picture);
+  return { action: choice.action, twin: pictureByKey.get(choice.copyOf ?? "") };
+}
+
+/**
+ * Returns the fates in a group. Where a twin is not kept, one of its copies takes its place.
+ * @param {number[]} group
+ */
+function settle(group) {
+  const fates = new Map(group.map((n) => [n, wanted(n)]));
+  const stays = (n = -1) => !isLeftOut(fates.get(n)?.action ?? "drop");
+  const removed = group.filter((n) => fates.get(n)?.action === "remove");
+  for (const [twin, copies] of Map.groupBy(removed, (n) => fates.get(n)?.twin)) {
+    if (stays(twin)) continue;
+    const heir =
+      group.find((n) => stays(n) && proposed(n).twin === twin) ??
+      heirAmong(copies, bytesOf, (n) => data.ids[n]);
+    for (const n of copies) {
+      fates.set(n, n === heir ? { action: "keep" } : { action: "remove", twin: heir });
+    }
+  }
+  return fates;
+}
+
+/** @type {{of?: object, fates: Map<number, Fate>}} */
+let settled = { fates: new Map() };
+
+/** @type {(picture: number) => Fate} */
+export function fateOf(picture) {
+  if (!membership.has(picture)) return wanted(picture);
+  if (settled.of !== stored) settled = { of: stored, fates: new Map() };
+  if (!settled.fates.has(picture)) {
+    for (const [n, fate] of settle(groupOf(picture))) settled.fates.set(n, fate);
+  }
+  return /** @type {Fate} */ (settled.fates.get(picture));
 }
 
 /** @param {number} picture */
-export const actionOf = (picture) => choiceOf(picture)?.action ?? proposedAction(picture);
+export const actionOf = (picture) => fateOf(picture).action;
 
 /** @param {number} picture */
-export const isKept = (picture) => ["keep", "review"].includes(actionOf(picture));
+export const isKept = (picture) => !isLeftOut(actionOf(picture));
+
+/**
+ * Returns whether its action is the user's doing.
+ * @param {number} picture
+ */
+export const isChosen = (picture) =>
+  Boolean(choiceOf(picture)) || actionOf(picture) !== proposed(picture).action;
+
+/** Returns the pictures to remove or drop. */
+export const leaving = () =>
+  [...new Set([...membership.keys(), ...decided()])].filter((n) => !isKept(n));
 
 /** @param {number} picture */
-export const givenLabel = (picture) => decisions.get(keyOf(picture))?.label;
+export const givenLabel = (picture) => decisionOn(picture).label;
 
 /** @param {number} picture */
 export const labelOf = (picture) => givenLabel(picture) ?? data.labels[picture];
+
+/** @param {number} picture */
+export const splitOf = (picture) => decisionOn(picture).split ?? data.splits[picture];
 
 const ownLabels = [...new Set(data.labels)];
 
 /** Returns every label in use, sorted. */
 export function knownLabels() {
-  const given = [...decisions.values()].map((decision) => decision.label ?? "");
+  const given = [...stored.values()].map((decision) => decision.label ?? "");
   return [...new Set([...ownLabels, ...given])].filter(Boolean).sort();
 }

@@ -1,6 +1,6 @@
 // The dialog, which shows a picture or a comparison above the current view.
 
-import { closeDialog, get } from "page/address.js";
+import { closeDialog, get, underlayDialog } from "page/address.js";
 import { comparison } from "page/compare.js";
 import { byId } from "page/dom.js";
 import { pictureNamed } from "page/figures.js";
@@ -34,6 +34,7 @@ export function showDialog() {
   const content = picture < 0 ? comparison(pictureNamed(get("compare"))) : pictureView(picture);
   byId("content").replaceChildren(...content);
   if (!content.length) return dialog.close();
+  underlayDialog();
   if (!dialog.open) dialog.showModal();
   byId("close").focus();
 }

@@ -2,7 +2,7 @@
 
 import { go, link } from "page/address.js";
 import { data, keyOf, pictureByKey, thumbnails } from "page/data.js";
-import { actionOf, givenLabel, isKept } from "page/decisions.js";
+import { actionOf, decisionOn, isKept } from "page/decisions.js";
 import { element, live, setText, size } from "page/dom.js";
 
 /**
@@ -56,11 +56,12 @@ export function facts(picture) {
  */
 export const state = (picture) =>
   live(element("span", { className: "state" }), (node) => {
-    const [own, given] = [data.labels[picture], givenLabel(picture)];
+    const [own, { label: given, split }] = [data.labels[picture], decisionOn(picture)];
+    const shown = given || "no label";
     let label = own;
-    if (given !== undefined) label = own && own !== given ? `${own} → ${given}` : `${given} ✓`;
+    if (given !== undefined) label = own && own !== given ? `${own} → ${shown}` : `${shown} ✓`;
     const leaving = isKept(picture) ? "" : `to ${actionOf(picture)}`;
-    setText(node, [label, leaving].filter(Boolean).join(", "));
+    setText(node, [label, split && `now in ${split}`, leaving].filter(Boolean).join(", "));
   });
 
 /**

@@ -47,7 +47,7 @@ function cluster(pictures, index) {
 
 export function clustersView() {
   return list({
-    title: count(data.clusters.length, "cluster"),
+    title: (total) => count(total, "cluster"),
     intro: [
       note(
         "The examples run from each cluster's centre to its edge. Label a whole cluster here, or open it to leave some pictures out. ",
@@ -89,7 +89,7 @@ export function selectionView() {
   const place = [get("only") && `${get("colour")} ${get("only")}`, get("region") && "this region"];
   const partial = get("region") && data.cells.includes(null);
   return list({
-    title: `${count(items.length, "picture")} in ${place.filter(Boolean).join(", ") || "all"}`,
+    title: (total) => `${count(total, "picture")} in ${place.filter(Boolean).join(", ") || "all"}`,
     intro: [
       ...(partial
         ? [note("A region holds only pictures of the sample. A cluster holds all.")]

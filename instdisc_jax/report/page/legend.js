@@ -11,7 +11,8 @@ const colour = /** @type {HTMLSelectElement} */ (byId("colour"));
 const only = /** @type {HTMLSelectElement} */ (byId("only"));
 colour.append(...Object.keys(WAYS).map((way) => new Option(way, way)));
 colour.onchange = () => go({ colour: colour.value, only: "" });
-only.onchange = () => go({ colour: colour.value, only: only.value });
+// Without a camera in the address, the map shows all that passes the filter.
+only.onchange = () => go({ colour: colour.value, only: only.value, at: "" });
 
 /** @param {ReturnType<typeof import("page/categories.js").categories>} categories */
 export function showLegend({ way, members, hues, passing }) {
@@ -24,11 +25,13 @@ export function showLegend({ way, members, hues, passing }) {
   only.value = get("only");
   const words = `See and label ${count(passing.length, "picture")}`;
   byId("chosen").replaceChildren(get("only") && anchor(toView("selection"), words));
-  byId("legend").replaceChildren(
-    ...[...hues].slice(0, MOST_IN_LEGEND).map(([name, hue]) => {
-      const entry = element("span", {}, name);
-      entry.style.borderColor = hue;
-      return entry;
-    }),
-  );
+  const shown = [...hues].filter(([name]) => !get("only") || name === get("only"));
+  const entries = shown.slice(0, MOST_IN_LEGEND).map(([name, hue]) => {
+    const entry = element("span", {}, name);
+    entry.style.borderColor = hue;
+    return entry;
+  });
+  const rest = shown.length - entries.length;
+  byId("legend").hidden = !entries.length;
+  byId("legend").replaceChildren(`By ${way}: `, ...entries, rest ? `and ${number(rest)} more` : "");
 }

@@ -1,24 +1,27 @@
 // Shows whatever the address names.
 
+import "page/clicks.js";
 import { amend, get, go, toView } from "page/address.js";
 import { showBar } from "page/bar.js";
 import { data } from "page/data.js";
 import { showDialog } from "page/dialog.js";
-import { byId } from "page/dom.js";
-import { duplicatesView, leakedCount, leaksView } from "page/duplicates.js";
+import { byId, live } from "page/dom.js";
+import { duplicatesView, leaksView } from "page/duplicates.js";
 import { anchor, nameOf } from "page/figures.js";
 import { foundView, matches } from "page/find.js";
+import { isAgainst, leakedCount } from "page/groups.js";
 import { clustersView, selectionView } from "page/labelling.js";
 import { showMap } from "page/map.js";
 import { showOverview } from "page/overview.js";
+import { decisionsView, removalsView } from "page/results.js";
 import { trainingView } from "page/training.js";
-import { decisionsView, doubtsView, leftOutView, outliersView } from "page/views.js";
+import { doubtsView, leftOutView, outliersView } from "page/views.js";
 
-/** @type {Record<string, {render: () => Node[], tab?: string | false}>} */
+/** @type {Record<string, {render: () => Node[], tab?: string | false, shown?: () => boolean}>} */
 const VIEWS = {
   "": { render: () => [], tab: "Map" },
-  duplicates: { render: duplicatesView, tab: "Duplicates" },
-  leaks: { render: leaksView, tab: leakedCount > 0 && "Leaks" },
+  duplicates: { render: isAgainst ? leaksView : duplicatesView, tab: !isAgainst && "Duplicates" },
+  leaks: { render: leaksView, tab: "Leaks", shown: () => isAgainst || leakedCount() > 0 },
   outliers: { render: outliersView, tab: "Outliers" },
   labels: { render: doubtsView, tab: data.labels.some(Boolean) && "Doubtful labels" },
   clusters: { render: clustersView, tab: "Clusters" },
@@ -29,11 +32,16 @@ const VIEWS = {
   },
   selection: { render: selectionView },
   decisions: { render: decisionsView },
+  removals: { render: removalsView },
   found: { render: foundView },
 };
-const tabs = Object.entries(VIEWS).flatMap(([view, { tab }]) =>
-  tab ? [{ view, node: anchor(toView(view), tab) }] : [],
-);
+const tabs = Object.entries(VIEWS).flatMap(([view, { tab, shown = () => true }]) => {
+  if (!tab) return [];
+  const node = live(anchor(toView(view), tab), (link) => {
+    link.hidden = !shown();
+  });
+  return [{ view, node }];
+});
 const find = /** @type {HTMLInputElement} */ (byId("find"));
 let listed = "";
 
@@ -47,7 +55,7 @@ function show() {
   // A list stays as it is beneath the dialog, so that focus and scrolling come back to it.
   const wanted = JSON.stringify([
     view,
-    ...(view ? ["page", "find", "only", "region"].map(get) : []),
+    ...(view ? ["page", "find", "only", "region", "cause"].map(get) : []),
   ]);
   if (wanted === listed) return;
   const turned = listed && !byId("head").contains(focused);
@@ -68,8 +76,8 @@ find.oninput = search;
 byId("search").onsubmit = (event) => {
   event.preventDefault();
   search();
-  const found = matches(find.value);
-  if (found.length === 1) go({ picture: nameOf(found[0]) });
+  const [first, ...others] = matches(find.value);
+  if (typeof first === "number" && !others.length) go({ picture: nameOf(first) });
 };
 byId("tabs").append(...tabs.map((tab) => tab.node));
 showOverview();

@@ -23,6 +23,7 @@ const [width, height] = [0, 1].map((n) =>
 /** Its centre in squares, and the pixels that a square takes. */
 let camera = { x: 0, y: 0, scale: 1 };
 let tiles = new Tiles([]);
+let extent = tiles.extent();
 /** @type {Map<number, string | undefined>} */
 let colours = new Map();
 /** @type {number[] | undefined} Two corners of the box being drawn, in pixels from the centre. */
@@ -31,11 +32,16 @@ let outline;
 let shown = [];
 let [frame, timer] = [0, 0];
 
-const fitting = () =>
-  Math.min(canvas.clientWidth / width, canvas.clientHeight / height, 160) * 0.92;
-
 /** Tiles never shrink below what a finger, or a mouse, can hit. */
-const level = () => Math.max(Math.ceil(Math.log2((innerWidth < 700 ? 40 : 24) / camera.scale)), 0);
+const leastTile = () => (innerWidth < 700 ? 40 : 24);
+
+const level = (scale = camera.scale) => Math.max(Math.ceil(Math.log2(leastTile() / scale)), 0);
+
+/** Returns the scale that shows all of a box. Its margin gives way if that shows more pictures. */
+function fitting(box = { width, height }) {
+  const most = Math.min(canvas.clientWidth / box.width, canvas.clientHeight / box.height, 160);
+  return Math.max(0.92 * most, (1.001 * leastTile()) / 2 ** level(1.1 * most));
+}
 
 /**
  * The tile nearest to so many pixels from the centre, and how many tiles away it is.
@@ -104,6 +110,9 @@ function draw() {
     const [a, b, c, d] = outline;
     ring(a + clientWidth / 2, b + clientHeight / 2, c - a, d - b);
   }
+  byId("blank").hidden = shown.length > 0;
+  // While all is in view there is nothing to pan to, so a finger scrolls the page.
+  canvas.classList.toggle("whole", scale <= 1.05 * fitting(extent));
   canvas.ariaBusy = `${waiting}`;
   canvas.dataset.tile = `${2 ** level() * scale}`;
   const counts = `${number(shown.length)} of ${number(tiles.pictures.length)} pictures in view.`;
@@ -171,7 +180,7 @@ const moves = {
     if (away < 0.75) open(tile);
   },
   pickMarked: () => open(markedTile() ?? nearestTo(0, 0).tile),
-  reset: () => move(width / 2, height / 2, fitting()),
+  reset: () => move(extent.x, extent.y, fitting(extent)),
   isSelecting: () => byId("region").ariaPressed === "true",
   outline(corners) {
     outline = corners;
@@ -190,6 +199,7 @@ byId("in-view").onclick = () => {
   const [x, y] = [canvas.clientWidth / 2, canvas.clientHeight / 2];
   select([-x, -y, x, y]);
 };
+byId("unblank").onclick = () => (tiles.pictures.length ? moves.reset() : go({ only: "", at: "" }));
 canvas.onfocus = canvas.onblur = redraw;
 new ResizeObserver(redraw).observe(canvas);
 addEventListener("popstate", () => clearTimeout(timer));
@@ -198,6 +208,7 @@ function recolour() {
   const chosen = categories();
   showLegend(chosen);
   tiles = new Tiles(chosen.passing, pictureNamed(get("mark")));
+  extent = tiles.extent();
   colours = new Map(
     [...chosen.members].flatMap(([name, some]) => some.map((n) => [n, chosen.hues.get(name)])),
   );
@@ -208,5 +219,5 @@ export function showMap() {
   live(canvas, () => byId("atlas").hidden || recolour());
   const [x, y, scale] = get("at").split(",").map(Number);
   if (Number.isFinite(x + y + scale)) look(x + 0.5, y + 0.5, bounded(scale));
-  else look(width / 2, height / 2, fitting());
+  else look(extent.x, extent.y, fitting(extent));
 }

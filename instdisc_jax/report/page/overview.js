@@ -1,18 +1,21 @@
 // The first view's top: what the collection holds, what needs attention, and the verdict.
 
 import { toView } from "page/address.js";
-import { bytesOf, data, gallery, picturesOf } from "page/data.js";
-import { choiceOf, decide, givenLabel, isKept, labelOf } from "page/decisions.js";
+import { bytesOf, data, gallery, picturesOf, thumbnails } from "page/data.js";
+import { choiceOf, givenLabel, isKept, labelOf } from "page/decisions.js";
 import { button, byId, code, count, element, live, note, number, setText, size } from "page/dom.js";
+import { anchor } from "page/figures.js";
 import {
   awaitsReview,
+  isAgainst,
   leakedCount,
   leakGroups,
   reviewGroups,
   stillLeaks,
-} from "page/duplicates.js";
-import { anchor } from "page/figures.js";
+} from "page/groups.js";
+import { decide } from "page/steps.js";
 
+const PREVIEWED = 6;
 const pictures = picturesOf(gallery);
 
 function holdings() {
@@ -28,59 +31,78 @@ function holdings() {
   ].join("");
 }
 
-/** Returns a link for each list that has something in it, with how much is still open. */
+/**
+ * Returns a link to a list, with how much of it is still open. It is hidden if the list is empty.
+ * @param {string} view
+ * @param {[string, string]} nouns For one, and for many.
+ * @param {() => number} total
+ */
+function entry(view, nouns, total, open = total) {
+  const [words, progress] = [element("span", {}), element("small", {})];
+  return live(element("li", {}, anchor(toView(view), words, progress)), (node) => {
+    const [all, left] = [total(), open()];
+    node.hidden = !all;
+    setText(words, count(all, ...nouns));
+    setText(progress, left < all ? ` (${number(left)} open)` : "");
+  });
+}
+
+/**
+ * @template Item
+ * @param {Item[]} items
+ * @param {(item: Item) => boolean} isOpen
+ * @returns {[() => number, () => number]}
+ */
+const tally = (items, isOpen = () => true) => [
+  () => items.length,
+  () => items.filter(isOpen).length,
+];
+
+/** No score tells junk from a rare picture, so the highest are always shown, to be judged by eye. */
+function unusualEntry() {
+  const highest = data.outliers.map((x) => x.picture);
+  const previews = highest.slice(0, PREVIEWED).filter((n) => thumbnails[n]);
+  const node = data.scores.unusual
+    ? entry(
+        "outliers",
+        ["outlier", "outliers"],
+        ...tally(highest.slice(0, data.scores.unusual), (n) => !choiceOf(n)),
+      )
+    : element("li", { hidden: !highest.length }, anchor(toView("outliers"), "Most unusual"));
+  node.firstElementChild?.append(
+    ...previews.map((n) => element("img", { src: thumbnails[n], alt: "" })),
+  );
+  return node;
+}
+
 function attention() {
-  const unusual = data.outliers.slice(0, data.scores.unusual).map((x) => x.picture);
   const unlabelled = pictures.filter((n) => !data.labels[n]);
   const doubted = data.doubts.map((x) => x.picture);
-  /** @type {[string, number, string, string, (() => number)?][]} */
-  const lists = [
-    [
-      "leaks",
-      leakedCount,
-      "leaked picture",
-      "leaked pictures",
-      () => leakGroups.filter(stillLeaks).length,
-    ],
-    ["duplicates", data.groups.length, "group of copies", "groups of copies"],
-    [
+  const leaking = () => leakedCount(leakGroups().filter(stillLeaks));
+  const copies = [
+    entry("duplicates", ["group of copies", "groups of copies"], ...tally(data.groups)),
+    entry(
       "duplicates",
-      reviewGroups.length,
-      "group to review",
-      "groups to review",
-      () => reviewGroups.filter(awaitsReview).length,
-    ],
-    [
-      "outliers",
-      data.scores.unusual,
-      "outlier",
-      "outliers",
-      () => unusual.filter((n) => !choiceOf(n)).length,
-    ],
-    [
-      "labels",
-      doubted.length,
-      "doubtful label",
-      "doubtful labels",
-      () => doubted.filter((n) => isKept(n) && !givenLabel(n)).length,
-    ],
-    [
-      "clusters",
-      unlabelled.length,
-      "picture to label",
-      "pictures to label",
-      () => unlabelled.filter((n) => isKept(n) && !labelOf(n)).length,
-    ],
-    ["left-out", data.leftOut.length, "file left out", "files left out"],
+      ["group to review", "groups to review"],
+      ...tally(reviewGroups, awaitsReview),
+    ),
   ];
-  return lists
-    .filter(([, total]) => total)
-    .map(([view, total, one, many, open = () => total]) => {
-      const progress = live(element("small", {}), (node) => {
-        setText(node, open() < total ? ` (${number(open())} open)` : "");
-      });
-      return element("li", {}, anchor(toView(view), count(total, one, many), progress));
-    });
+  return [
+    entry("leaks", ["leaked picture", "leaked pictures"], leakedCount, leaking),
+    unusualEntry(),
+    ...(isAgainst ? [] : copies),
+    entry(
+      "labels",
+      ["doubtful label", "doubtful labels"],
+      ...tally(doubted, (n) => isKept(n) && !givenLabel(n)),
+    ),
+    entry(
+      "clusters",
+      ["picture to label", "pictures to label"],
+      ...tally(unlabelled, (n) => isKept(n) && !labelOf(n)),
+    ),
+    entry("left-out", ["file left out", "files left out"], ...tally(data.leftOut)),
+  ];
 }
 
 function remarks() {
@@ -111,6 +133,14 @@ export function showOverview() {
     element("li", {}, words, command && code(command)),
   );
   const items = element("ul", {}, ...facts.map((fact) => element("li", {}, fact)), ...steps);
-  Object.assign(byId("verdict"), { className: kind, open: !["good", "unknown"].includes(kind) });
-  byId("verdict").append(element("summary", {}, headline), items);
+  byId("verdict").className = kind;
+  byId("verdict").append(
+    element(
+      "summary",
+      {},
+      headline,
+      element("small", {}, advice.length ? " Why, and what to try" : " Why"),
+    ),
+    items,
+  );
 }

@@ -1,8 +1,9 @@
 // One picture, enlarged, with its nearest.
 
 import { toView } from "page/address.js";
+import { outcomeLine } from "page/cards.js";
 import { dropButton, labelForm } from "page/controls.js";
-import { data, pathOf } from "page/data.js";
+import { data, membership, pathOf } from "page/data.js";
 import { button, byId, element, heading, note, row } from "page/dom.js";
 import { anchor, facts, figure, image, nameOf, state } from "page/figures.js";
 
@@ -37,12 +38,14 @@ export function pictureView(picture) {
   const nearest = (data.neighbors[picture] ?? []).map((other, rank) =>
     figure(other, (data.similarities[picture][rank] / 1000).toFixed(3)),
   );
+  const group = membership.get(picture)?.group;
   const decisions = [labelForm(() => [picture], id), dropButton(() => [picture], id)];
   return [
     Object.assign(image(picture), { id: "large" }),
     element("code", { id: "path" }, path),
     note(`${facts(picture)}. `, state(picture)),
     row([...decisions, copyButton(path), ...links(picture)], "controls"),
+    ...(group ? [outcomeLine(group)] : []),
     ...(nearest.length ? [heading("Nearest"), row(nearest, "nearest")] : []),
   ];
 }

@@ -20,6 +20,16 @@ export class Tiles {
     this.levels = [];
   }
 
+  /** Returns the centre and size of the box around these pictures, in squares. */
+  extent() {
+    const [[x, width], [y, height]] = [0, 1].map((axis) => {
+      const places = this.pictures.map((n) => data.cells[n]?.[axis] ?? 0).sort((a, b) => a - b);
+      const [low, high] = [places[0] ?? 0, (places.at(-1) ?? 0) + 1];
+      return [(low + high) / 2, high - low];
+    });
+    return { x, y, width, height };
+  }
+
   /**
    * @param {number} level
    * @param {number[]} box Left, top, right and bottom.

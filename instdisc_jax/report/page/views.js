@@ -1,9 +1,8 @@
-// The lists of outliers, doubtful labels, decisions and files that were left out.
+// The lists of outliers, doubtful labels and files that were left out.
 
 import { dropButton, labelButton, labelForm } from "page/controls.js";
-import { data, gallery, membership } from "page/data.js";
-import { decide, decided, isKept } from "page/decisions.js";
-import { button, code, count, element, note, number, row, svg } from "page/dom.js";
+import { collectionOf, data, groupOf } from "page/data.js";
+import { count, element, note, number, row, svg } from "page/dom.js";
 import { figure } from "page/figures.js";
 import { list } from "page/list.js";
 
@@ -39,15 +38,16 @@ function histogram(score) {
 
 export function outliersView() {
   const { total, unusual } = data.scores;
-  const words = `A score is the distance to the nearest pictures, shown beside it. These are the ${number(data.outliers.length)} highest of ${number(total)}. Copies count once.`;
+  const apart = unusual ? ` The first ${number(unusual)} score far above the rest.` : "";
+  const words = `A score is the distance to the nearest pictures, shown beside it. These are the highest of ${number(total)}, with copies counted once.${apart}`;
   return list({
-    title: count(unusual, "picture stands out", "pictures stand out"),
+    title: (listed) => `The ${count(listed, "most unusual picture")}`,
     intro: [note(words)],
     items: data.outliers,
     render({ picture, score, reason, nearest }, rank) {
       const below = Math.floor((10000 * (total - rank - 1)) / total) / 100;
       const title = `${number(rank + 1)}. Score ${score}, above ${below}% of all`;
-      const all = membership.get(picture)?.group.map((member) => member.picture) ?? [picture];
+      const all = groupOf(picture).filter((n) => collectionOf(n) === collectionOf(picture));
       const drop =
         all.length > 1 ? `Drop, with ${count(all.length - 1, "copy", "copies")}` : "Drop";
       return [
@@ -62,7 +62,7 @@ export function outliersView() {
 
 export function doubtsView() {
   return list({
-    title: count(data.doubts.length, "doubtful label"),
+    title: (total) => count(total, "doubtful label"),
     intro: [note("Similar pictures point to another label. The most doubtful come first.")],
     items: data.doubts,
     render({ picture, suggested, confidence }) {
@@ -86,29 +86,9 @@ export function doubtsView() {
   });
 }
 
-export function decisionsView() {
-  const removed = [...membership.keys()].filter((n) => !isKept(n));
-  const items = [...new Set([...decided(), ...removed])];
-  const withdraw = () => decide(decided().map((n) => [n, { label: undefined, choice: undefined }]));
-  return list({
-    title: `Decisions on ${count(items.length, "picture")}`,
-    intro: [
-      note(
-        `They stay in this browser. The CSV lists all ${number(gallery.end)} pictures with their labels, splits and actions, and commands leave out those to remove or drop:`,
-      ),
-      code(data.commands.eval),
-      code(data.commands.train),
-      row([button("Withdraw all my decisions", withdraw)]),
-    ],
-    items,
-    render: (n) => [figure(n)],
-    layout: "grid",
-  });
-}
-
 export function leftOutView() {
   return list({
-    title: `${count(data.leftOut.length, "file")} left out`,
+    title: (total) => `${count(total, "file")} left out`,
     intro: [note("Hidden files, and those not named as pictures, are not listed.")],
     items: data.leftOut,
     render: ([name, reason]) => [element("strong", {}, name), `: ${reason}`],

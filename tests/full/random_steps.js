@@ -19,6 +19,7 @@ const download = () => toCsv(gallery).text();
 const parse = (text) => text.trim().split("\r\n").map((line) => line.slice(1, -1).split('","'));
 const groups = data.groups.map((group) => groupOf(group[0].picture));
 const [LABEL, SPLIT, ACTION, ID, COPY_OF] = [1, 2, 3, 4, 5];
+let dropping = []; // The pictures that this step asks to drop.
 
 /** Returns what the promise does, after answering any question that the page asks. */
 async function answering(promise) {
@@ -35,7 +36,7 @@ const show = (view, picture = "") => go(toView(view, { picture }));
 /** Presses one of these controls. Notes the pictures that a Drop is about. */
 function press(selector, pictures) {
   const node = pick(all(selector));
-  if (node?.textContent.startsWith("Drop")) shared.asked.push(...pictures(node));
+  if (node?.textContent.startsWith("Drop")) dropping.push(...pictures(node));
   return answering(() => node?.click());
 }
 
@@ -60,7 +61,10 @@ const MOVES = {
     show("removals");
     return press("#list button");
   },
-  undo: () => press("#actions [data-repeats]"),
+  undo() {
+    dropping = shared.asked;
+    return press("#actions [data-repeats]");
+  },
   withdraw() {
     show("decisions");
     return random(3) ? undefined : press("#list button");
@@ -70,6 +74,7 @@ const MOVES = {
   },
   async load() {
     const rows = parse(pick([await download(), ...shared.files]));
+    dropping = groups.flat().filter((n) => rows[n + 1][ACTION] === "drop");
     for (let edits = random(4); edits; edits--) {
       const picture = pick(groups.flat());
       const [column, values] = pick([
@@ -82,7 +87,7 @@ const MOVES = {
       row[column] = pick(values);
       // A row that is marked remove, and is a copy of nothing, is dropped.
       const isDrop = row[ACTION] === "drop" || (/remove/i.test(row[ACTION]) && !row[COPY_OF]);
-      if (isDrop) shared.asked.push(picture);
+      if (isDrop) dropping.push(picture);
     }
     await upload(rows.map((cells) => `"${cells.join('","')}"`).join("\r\n"));
   },
@@ -90,17 +95,22 @@ const MOVES = {
 const WEIGHTED = [...Object.keys(MOVES), "card", "card", "card", "drop", "undo", "undo", "load"];
 
 const done = [];
+let rows = parse(await download()).slice(1);
 const fail = (words) => {
   throw new Error(`${words}, after ${done} with the seed ${seed}`);
 };
 for (let step = 0; step < steps; step++) {
   done.push(pick(WEIGHTED));
+  const before = rows;
+  dropping = [];
   await MOVES[done.at(-1)]();
+  shared.asked = [...new Set([...shared.asked, ...dropping])];
   const text = await download();
-  const rows = parse(text).slice(1);
+  rows = parse(text).slice(1);
   const kept = (n) => ["keep", "review"].includes(rows[n][ACTION]);
   for (const group of groups) {
-    const dropped = (n) => rows[n][ACTION] === "drop" && shared.asked.includes(n);
+    const isMeant = (n) => before[n][ACTION] === "drop" || dropping.includes(n);
+    const dropped = (n) => rows[n][ACTION] === "drop" && isMeant(n);
     if (!group.some(kept) && !group.every(dropped)) fail(`Nothing is left of ${rows[group[0]][ID]}`);
     for (const n of group) {
       if (rows[n][ACTION] === "drop" && !dropped(n)) fail(`Nobody dropped ${rows[n][ID]}`);
@@ -112,7 +122,6 @@ for (let step = 0; step < steps; step++) {
   const said = await upload(text);
   const same = (await download()) === text && JSON.stringify(localStorage) === stored;
   if (!same || said !== "Loaded decisions on 0 pictures.") fail(`Download, Load: ${said}`);
-  shared.asked = [...new Set(shared.asked)];
   shared.seen = [...new Set([...shared.seen, groups.flat().map((n) => rows[n][ACTION]).join()])];
 }
 return shared;

@@ -5,6 +5,7 @@ With --pictures, the gallery is a random 20,000 of that folder.
 
 import csv
 import json
+import os
 import re
 import tempfile
 import time
@@ -59,7 +60,8 @@ def main() -> None:
             write_list(given.pictures, Path(source))
         flags = [f"--out={page}", *([f"--gallery={source}"] if source else [])]
         took = seconds(lambda: instdisc("report", given.run, *flags))
-        print(f"Built in {took:.1f} s: {page.stat().st_size / 1e6:.1f} MB")
+        cpu = os.times().children_user + os.times().children_system
+        print(f"Built in {took:.1f} s, and {cpu:.1f} CPU s: {page.stat().st_size / 1e6:.1f} MB")
 
         data = json.loads(re.findall(r'json">(.*?)</script>', page.read_text())[0])
         ids = data["ids"]

@@ -56,7 +56,6 @@ def of(
 ) -> Analysis:
     log.info("Embedding the pictures.")
     rows, originals = np.arange(len(gallery.ids)), gallery.originals
-    near = others(gallery.embeddings, rows, NEIGHBORS)
 
     log.info("Judging the embeddings, drawing the map, and looking for copies among %d.", len(rows))
     # No one job keeps every core busy. Beside the others, BLAS's threads would only spin.
@@ -66,6 +65,7 @@ def of(
         waits = gallery.dataset.label_origin == "folders"
         copies = None if waits else _start(pool, find_copies, True)
         clusters = _start(pool, findings.clusters, gallery, originals)
+        near = others(gallery.embeddings, rows, NEIGHBORS)
         places = _start(pool, projection.project, gallery.embeddings, near[1])
         facts, views = evidence.gather(run, gallery, once.distinct(originals)[0])
         labelled = not facts.not_classes

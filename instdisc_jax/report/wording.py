@@ -117,7 +117,7 @@ def facts(verdict: Verdict) -> list[str]:
             f"{_listed(evidence.agreement)}. That is the training task, and no accuracy."
         )
     found.append(
-        f"Two pictures' similarity is {evidence.similarity:.2f} on average, where 1 is collapse, "
+        f"Two pictures' similarity is {evidence.similarity:z.2f} on average, where 1 is collapse, "
         f"and they spread over {evidence.dimensions:.0f} dimensions."
     )
     if len(losses) > 1:

@@ -107,11 +107,12 @@ def test_weights_and_accuracy_match_scikit_learn(kind, monkeypatch):
 @pytest.mark.parametrize("kind", ["svm", "linear"])
 def test_scale_makes_no_difference_and_shuffled_labels_give_chance(kind, monkeypatch):
     monkeypatch.setattr(labelled, "_LEAST_HELD_OUT", 100)  # One held-out part, as in a large set.
-    plain = top1(kind)
+    ranked, details = cached.classify(kind, TRAIN, TEST)
+    plain = results.accuracy(ranked, TEST.labels)["top1"]
     assert plain > 70
     for scale in 0.01, 100:
-        scaled = top1(kind, examples("train", 1501, scale), examples("test", 2000, scale))
-        assert scaled == pytest.approx(plain, abs=0.5)
+        scaled = examples("train", 1501, scale), examples("test", 2000, scale)
+        assert top1(kind, *scaled, cs=[details["c"]]) == pytest.approx(plain, abs=0.5)
     shuffled = np.r_[np.random.default_rng(0).permutation(TRAIN.labels[:1501]), TRAIN.labels[1501:]]
     assert top1(kind, TRAIN._replace(labels=shuffled)) == pytest.approx(10, abs=6)
 

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import flags, logged_steps, scene, spawn, write
+from support import SMOOTH, flags, logged_steps, scene, spawn, write
 
 import instdisc_jax
 from instdisc_jax.cli import main
@@ -28,7 +28,8 @@ def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
     nothing = evidence.Evidence(0, 0, 0, None, {}, 0, {}, 0)
     monkeypatch.setattr(evidence, "gather", lambda *_: (nothing, {}))  # It reads no file.
     monkeypatch.setattr(duplicates, "groups", lambda *_: [])
-    cli(*train(pictures))  # Other tests add files to `trained`, and each would be damaged in turn.
+    training = train(pictures, SMOOTH)
+    cli(*training)  # Other tests add files to `trained`, and each would be damaged in turn.
     whole = Path("run")
     (whole / "unreadable.json").write_text('{"long gone.png": "it is empty"}')
     reading = [["eval", "run", "--bank", "--json"], ["search", "run", "val/red/45.png", "--json"]]
@@ -39,7 +40,7 @@ def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
         ["embed", "run", "synthetic:1", "--out=x.npz"],
     ]
     others += [["export", "run", "--format=onnx", "--out=x.onnx"]]
-    right = [cli(*command).out for command in reading]
+    right = [cli(*command, "--trust-code").out for command in reading]
     shutil.rmtree(whole / "evaluations")
     whole = whole.rename("whole")
     files = sorted(x.relative_to(whole) for x in whole.rglob("*") if x.is_file())
@@ -50,8 +51,8 @@ def test_with_any_file_emptied_cut_or_deleted_a_command_works_or_names_it(
             path = Path(shutil.copytree(whole, "run"), file)
             path.unlink() if remains is None else path.write_bytes(remains)
             commands = reading[:1] if in_checkpoint else [*reading[::-1], *others]
-            for command in [*commands, train(pictures)]:
-                status, (out, err) = main(command), capsys.readouterr()
+            for command in [*commands, training]:
+                status, (out, err) = main([*command, "--trust-code"]), capsys.readouterr()
                 assert "Traceback" not in err, (file, command, err)
                 if status:
                     assert ("checkpoints/20" if in_checkpoint else file.name) in err, (file, err)

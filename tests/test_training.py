@@ -40,10 +40,10 @@ EMBEDDINGS = "galleries/**/embedding-*/*.npy"
 def test_the_demo_learns(cli):
     short = "demo", "--config.train.epochs=3"
     lines = finish(spawn("train", *short, devices=1, env=AS_USERS_RUN))[0].out.splitlines()
-    print(lines)
     assert "readout" in instdisc_jax.load("runs/demo-demo").stats
     trained, untrained, _, best_pixels = (float(line.split()[-1][:-1]) for line in lines[1:])
-    assert trained > untrained + 5
+    assert trained > untrained + 1  # The read-out helps an untrained encoder most.
+    assert metrics.read(Path("runs/demo-demo"))[-1]["bank_knn_top1"] > 80  # Without it.
     assert best_pixels == 81.7
     assert "finished" in cli(*short, "--config.eval.baselines=false").err
 
@@ -109,7 +109,7 @@ def test_a_run_holds_its_record(trained):
         last
     )
     manifest = json.loads((trained / "run.json").read_text())
-    assert manifest["format_version"] == 3 and "jax" in manifest["versions"]
+    assert manifest["format_version"] == 4 and "jax" in manifest["versions"]
     assert b"bank_knn_top1" in next((trained / "tensorboard").glob("events.*")).read_bytes()
 
 

@@ -1,6 +1,7 @@
 """What XLA's GPU compiler makes of our programs. `make test-gpu` installs it; no card is needed."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 import pytest
@@ -13,34 +14,45 @@ SMALL_ENCODER = {"model.name": "tiny", "data.image_size": 16, "augment.color_str
 ADDED = (MANY - FEW) / CARDS * 128 * 4  # Bytes of bank on each card.
 
 
-def faults(preset, changes):
-    """Compiles the step for both banks, and names what grew that should not."""
-    programs = []
-    for rows in FEW, MANY:
-        with h100.on_cards(preset, CARDS, rows, **changes) as job:
-            programs.append(h100.step(job))
-    few, many = programs
+def compiled(preset, rows, **changes):
+    with h100.on_cards(preset, CARDS, rows, **changes) as job:
+        return h100.step(job)
+
+
+@functools.cache
+def with_few_rows(preset):
+    return compiled(preset, FEW, **SMALL_ENCODER)
+
+
+def faults(few, preset):
+    """Compiles the step for the large bank, and names what grew that should not."""
+    many = compiled(preset, MANY, **SMALL_ENCODER)
     assert many.memory - few.memory > 0.99 * ADDED and few.traffic > 0
     found = {"copied"} if many.memory - few.memory > 1.01 * ADDED else set()
     return found | ({"traffic"} if many.traffic - few.traffic > 0.001 * ADDED else set())
 
 
-@pytest.mark.parametrize(
-    ("preset", "changes"), [("imagenet_resnet18", {}), ("imagenet_pod", SMALL_ENCODER)]
-)
-def test_the_bank_is_not_copied_and_traffic_does_not_grow_with_it(preset, changes):
-    assert not faults(preset, changes)
+@pytest.mark.parametrize("preset", ["imagenet_resnet18", "imagenet_pod"])
+def test_the_bank_is_not_copied_and_traffic_does_not_grow_with_it(preset):
+    assert not faults(with_few_rows(preset), preset)
+
+
+def test_a_whole_resnet_step_neither_copies_the_bank_nor_passes_over_it():
+    """A ResNet takes long to compile, so it gets one bank, which dwarfs all else."""
+    rows = 500_000_000
+    program, shard = compiled("imagenet_resnet18", rows), rows / CARDS * 128 * 4
+    assert shard < program.memory < 1.1 * shard and 0 < program.traffic < 0.5 * shard
 
 
 def test_the_check_finds_a_step_that_copies_the_bank(monkeypatch):
-    update = Bank.update
+    few, update = with_few_rows("imagenet_pod"), Bank.update
 
     def update_and_shift(self, *arguments, **options):
         new = update(self, *arguments, **options)
         return dataclasses.replace(new, shard=jnp.roll(new.shard, 1, 0))
 
     monkeypatch.setattr(Bank, "update", update_and_shift)
-    assert faults("imagenet_pod", SMALL_ENCODER) == {"copied", "traffic"}
+    assert faults(few, "imagenet_pod") == {"copied", "traffic"}
 
 
 def test_the_benchmark_compiles_the_embedding_pass_and_the_search(monkeypatch, capsys):

@@ -72,7 +72,9 @@ def outlier_auroc(head: str, data: Set, one_normal: bool) -> float:
         inside = (labels == kind) == one_normal
         normal = train & inside
         points = HEADS[head](x[normal], x)
-        strangeness = outliers.score(points[~train], against=points[normal]).scores
+        strangeness = outliers.of_neighbors(
+            neighbors.nearest(points[normal], points[~train], 5)
+        ).scores
         found.append(roc_auc_score(~inside[~train], strangeness))
     return float(np.mean(found))
 

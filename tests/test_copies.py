@@ -132,12 +132,10 @@ def test_every_copy_gets_the_row_that_its_picture_gets_alone(galleries, job):
         assert row | {"id": name} == pytest.approx(expected[name], abs=1e-3)
 
 
-def test_a_picture_is_not_normal_for_having_a_copy_in_the_normal_set(galleries, root, tmp_path):
+def test_a_picture_is_not_normal_for_having_a_copy_in_the_normal_set(galleries):
     plain, copied = galleries
-    alone = {x["id"]: x["score"] for x in plain.outliers()}
+    alone = {x["id"]: x["score"] for x in plain.outliers(plain)}
     assert {x["id"]: x["score"] for x in plain.outliers(copied)} == pytest.approx(alone, abs=1e-4)
-    shutil.copy(root / "plain/0/36.png", tmp_path)
-    assert plain.outliers(tmp_path)[-1] == {"id": "0/36.png", "score": 0, "nearest": "36.png"}
 
 
 def test_select_chooses_no_picture_twice(galleries):

@@ -191,13 +191,11 @@ def test_copies_of_one_picture_are_one_cluster(copies):
         assert found.assigned.tolist() == [0] * copies and len(found.centres) == 1
 
 
-def test_outliers_score_highest_even_in_pairs_and_against_a_normal_set():
+def test_outliers_score_highest_even_in_pairs():
     points, labels = blobs(4)
     normal, strange = points[labels > 0], points[[0, 0]]
     scores, nearest = outliers.score(np.r_[strange, normal])
     assert scores[:2].min() > scores[2:].max() and nearest[:2, 0].tolist() == [1, 0]
-    scores, _ = outliers.score(points[:100], against=normal[100:])
-    assert scores[labels[:100] == 0].min() > scores[labels[:100] > 0].max()
 
 
 def test_outliers_ranks_every_picture(cli, trained, pictures):
@@ -211,7 +209,7 @@ def test_outliers_ranks_every_picture(cli, trained, pictures):
     assert len(printed.out.splitlines()) == 50 and "first 50 of 74" in printed.err
 
 
-def test_changed_labels_are_the_most_doubtful():
+def test_changed_labels_are_the_most_doubtful(monkeypatch):
     points, truth = blobs(5)
     labels, changed = truth.copy(), np.arange(0, 300, 21)
     labels[changed], labels[1:4] = (truth[changed] + 1) % 5, -1
@@ -219,6 +217,9 @@ def test_changed_labels_are_the_most_doubtful():
     assert set(rows[:15]) == set(changed) and (suggested[:15] == truth[rows[:15]]).all()
     assert (np.diff(confidence) <= 0).all() and len(rows) < 20
     assert not len(labelling.doubts(points, np.full(300, -1)).rows)
+    monkeypatch.setattr(labelling, "_MOST_EXAMPLES", 150)  # A sample judges the rest too.
+    sampled = labelling.doubts(points, labels).rows
+    assert np.isin(changed, sampled).mean() > 0.9 and len(sampled) < 20
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 6])
@@ -286,8 +287,9 @@ def test_classify_and_eval_agree_on_a_test_split(cli, trained, tmp_path):
     for number in range(74):  # Labels that mean nothing, so that any other vote would show.
         split = "train" if number < 43 else "val"
         write(tmp_path / f"hard/{split}/{number % 3}/{number}.png", scene(number, 48, 24))
-    found = cli("classify", trained, "hard/val", "--gallery=hard/train", "--json")
     result = cli("eval", trained, "--data=hard", "--whole", "--json").json
+    vote = "--gallery=hard/train", f"--k={result['k']}", "--json"
+    found = cli("classify", trained, "hard/val", *vote)
     for name, scored in result["per_class"].items():
         right = [x["label"] == name for x in found.json if x["actual"] == name]
         assert scored["top1"] == pytest.approx(100 * np.mean(right))

@@ -126,10 +126,10 @@ def test_files_with_their_stamps_are_not_read_again(opened, monkeypatch):
 
 
 def test_a_file_that_changes_as_it_is_embedded_spoils_nothing(opened, folder, monkeypatch):
-    file, fill = folder / "train/red/0.png", filling.fill
+    file, fill = folder / "train/red/0.png", filling.passing
     content = file.read_bytes()
     with monkeypatch.context() as patch:
-        patch.setattr(filling, "fill", lambda *x: write(file, scene(5)) and fill(*x))
+        patch.setattr(filling, "passing", lambda *x: write(file, scene(5)) and fill(*x))
         assert_right(gallery := opened())
     file.write_bytes(content)
     assert_right(opened())

@@ -29,7 +29,7 @@ def embedded(monkeypatch):
 
 def copied(trained, path, source):
     """Returns a copy of the run that has stored nothing, and whose pictures are `source`."""
-    shutil.copytree(trained, path, ignore=shutil.ignore_patterns("galleries"))
+    shutil.copytree(trained, path, ignore=shutil.ignore_patterns("galleries", "fitted"))
     manifest = json.loads((path / "run.json").read_text())
     manifest["config"]["data"]["source"] = str(source)
     (path / "run.json").write_text(json.dumps(manifest))

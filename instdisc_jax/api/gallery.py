@@ -1,19 +1,27 @@
 """The gallery that programs and commands get: a collection, and the questions asked of it."""
 
 import copy
+import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from etils import epath
 from jaxtyping import Float
 
+from instdisc_jax.api import classifier, inspector
+from instdisc_jax.api.classifier import Classifier
+from instdisc_jax.api.inspector import FALSE_ALARMS, Inspector
 from instdisc_jax.data import loose, paths
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import copies, once
+from instdisc_jax.gallery import once
 from instdisc_jax.gallery.collection import Collection
+from instdisc_jax.gallery.encoder import EMBEDDING
 from instdisc_jax.gallery.rows import chosen
 from instdisc_jax.jobs import classifying, clustering, labelling, outliers, search
+
+log = logging.getLogger(__name__)
 
 Rows = list[dict[str, Any]]  # `pandas.DataFrame` takes them.
 Pictures = Any  # A gallery, a source, or files and images in memory.
@@ -28,12 +36,24 @@ def _rounded(values: Float[np.ndarray, " n"], most: float = 1) -> list[float]:
     return np.minimum(values, most).astype(np.float64).round(6).tolist()
 
 
+class Owner(NamedTuple):
+    """What a gallery takes from the run that opened it."""
+
+    gallery: Callable[[], "Gallery"] | None = None  # The run's own.
+    classifier: Callable[[], Classifier] | None = None
+    folder: epath.Path | None = None  # Where fitted models are kept.
+    voting: tuple[int, float] = 200, 0.1  # The most neighbours that vote, and the temperature.
+    whole: str = EMBEDDING  # The output by which the inspector compares whole pictures.
+
+    def path(self, name: str) -> epath.Path | None:
+        return self.folder and self.folder / f"{name}.npz"
+
+
 class Gallery(Collection):
     """`Gallery(encoder, pictures, folder=None)`. Row i of `embeddings` belongs to `ids[i]`."""
 
-    _labels: Mapping[str, Any] | None = None  # In place of the source's.
-    _default: Callable[[], "Gallery"] | None = None  # Gives the labelled pictures for `classify`.
-    _voting = 200, 0.1  # The most neighbours that vote, and the temperature.
+    given_labels: Mapping[str, Any] | None = None  # In place of the source's.
+    owner = Owner()
 
     def with_labels(self, labels: Mapping[str, Any]) -> Self:
         """Returns this gallery with labels by id, for `classify` and `doubtful_labels`.
@@ -43,12 +63,14 @@ class Gallery(Collection):
         if unknown := dict(labels).keys() - set(self.ids):
             raise InputError(f"{min(unknown, key=str)} is not the id of a gallery picture.")
         labelled = copy.copy(self)
-        labelled._labels = dict(labels)
+        labelled.given_labels = dict(labels)
         return labelled
 
-    def _other(self, given: Pictures) -> "Gallery":
+    def other(self, given: Pictures) -> "Gallery":
+        """Returns a gallery of other pictures, with the same encoder and store."""
         if not isinstance(given, Gallery):
-            return Gallery(self.encoder, given, self.store)
+            given = Gallery(self.encoder, given, self.store)
+            given.owner = self.owner
         if (given.encoder.fingerprint, given.encoder.framing) != (
             self.encoder.fingerprint,
             self.encoder.framing,
@@ -80,7 +102,7 @@ class Gallery(Collection):
         from instdisc_jax.duplicates import groups
 
         threshold = groups.checked(threshold)
-        other = None if against is None else self._other(against)
+        other = None if against is None else self.other(against)
         return groups.table(groups.groups(self, threshold, other))
 
     def select(self, count: int, seed: int = 0) -> Rows:
@@ -103,53 +125,70 @@ class Gallery(Collection):
             for row, cluster, value in zip(*columns, strict=True)
         ]
 
-    def outliers(self, against: Pictures = None) -> Rows:
+    def outliers(self, against: Pictures = None, false_alarms: float = FALSE_ALARMS) -> Rows:
         """Returns rows of id, score and the nearest picture's id, the strangest first.
 
-        The score says how unlike the gallery's other pictures each is, or those of `against`.
+        The score says how unlike the gallery's other pictures each is. With `against`, the rows are
+        those of an `inspector` of these good pictures.
         """
-        normal = self if against is None else self._other(against)
-        if against is None:
-            known, places = once.distinct(self.originals)
-            if len(known) < 2:
-                raise InputError("The gallery has one picture and none to compare; give --against.")
-            scores, nearest = outliers.score(chosen(self.embeddings, known))
-        else:
-            found = copies.compared(self, normal)
-            rows, places = once.distinct(found.asked)
-            known, known_places = once.distinct(found.known)
-            twins = np.where(found.twins >= 0, known_places[found.twins], -1)[rows]
-            points = chosen(self.embeddings, rows), chosen(normal.embeddings, known)
-            scores, nearest = outliers.score(*points, twins)
-        order, ids = np.lexsort((places, -scores[places])), normal.ids
+        if against is not None:
+            rows = self.other(against).inspector(false_alarms)(self)
+            return sorted(rows, key=lambda row: -row["score"])
+        known, places = once.distinct(self.originals)
+        if len(known) < 2:
+            raise InputError("The gallery has one picture and none to compare; give --against.")
+        scores, nearest = outliers.score(chosen(self.embeddings, known))
+        order = np.lexsort((places, -scores[places]))
         scores, nearest = scores[places[order]], known[nearest[places[order], 0]]
         columns = order.tolist(), _rounded(scores, 2), nearest.tolist()
         return [
-            {"id": self.ids[row], "score": score, "nearest": ids[other]}
+            {"id": self.ids[row], "score": score, "nearest": self.ids[other]}
             for row, score, other in zip(*columns, strict=True)
         ]
 
-    def classify(self, labelled: Pictures = None, k: int | None = None) -> Rows:
-        """Returns rows of id, label, confidence and, for pictures that have one, the actual label.
+    def inspector(self, false_alarms: float = FALSE_ALARMS) -> Inspector:
+        """Takes these pictures for good, and fits what tells others from them. A run keeps it.
 
-        `labelled` is a gallery or a source with labels. By default it is this gallery if it comes
-        from `with_labels`, and else the run's.
+        At most that share of new good pictures should fail.
+        """
+        model = inspector.fit(self, self.owner.whole, false_alarms, self.owner.path("inspector"))
+        return Inspector(model, self.other, self)
+
+    def classifier(self) -> Classifier:
+        """Fits the classifier that suits this gallery's labels best. A run keeps it."""
+        path = self.owner.path("classifier")
+        return Classifier(
+            classifier.fit(self, self.given_labels, self.owner.voting, path), self.other, self
+        )
+
+    def classify(self, labelled: Pictures = None, k: int | None = None) -> Rows:
+        """Returns the rows of a `classifier` of `labelled` or, given `k`, of the paper's vote.
+
+        By default `labelled` is this gallery if it comes from `with_labels`. Else it is the run's
+        own pictures or, without `k`, those that the run's classifier was last fitted to.
         """
         _require_within("k", k, 1, 1000)
-        examples = self
-        if labelled is not None:
-            examples = self._other(labelled)
-        elif self._labels is None and self._default:
-            examples = self._default()
-        known = classifying.examples(examples, examples._labels)
-        asked = classifying.labelled(self, self._labels)
-        return classifying.classify(asked, known, k, *self._voting)
+        of_run = labelled is None and self.given_labels is None
+        examples = self if labelled is None else self.other(labelled)
+        if k is None and not self.away:
+            fitted = (of_run and self.owner.classifier or examples.classifier)()
+            log.info("%s", fitted.summary)
+            return fitted(self)
+        examples = self.owner.gallery() if of_run and self.owner.gallery else examples
+        if k is None:  # Of pictures that are away, only the embeddings are known.
+            model = classifier.fit(
+                examples, examples.given_labels, self.owner.voting, None, grids=False
+            )
+            return Classifier(model, self.other, examples)(self)
+        known = classifying.examples(examples, examples.given_labels)
+        asked = classifying.labelled(self, self.given_labels)
+        return classifying.by_vote(asked, known, k, self.owner.voting[1])
 
     def doubtful_labels(self) -> Rows:
         """Returns rows of id, label, suggested and confidence, the most doubtful first, for the
-        pictures whose neighbours vote for another label.
+        pictures that a classifier fitted to the others puts in another class.
         """
-        _, labels, classes = classifying.examples(self, self._labels)
+        _, labels, classes = classifying.examples(self, self.given_labels)
         rows, suggested, confidence = labelling.doubts(self.embeddings, labels, self.originals)
         columns = rows.tolist(), labels[rows].tolist(), suggested.tolist(), _rounded(confidence)
         return [

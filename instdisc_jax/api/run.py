@@ -7,11 +7,14 @@ import logging
 import os
 from typing import Any
 
-from instdisc_jax.api.gallery import Gallery, Pictures
+from instdisc_jax.api.classifier import Classifier, wanted_grids
+from instdisc_jax.api.gallery import Gallery, Owner, Pictures
+from instdisc_jax.api.inspector import Inspector, checked
 from instdisc_jax.data import loose, paths
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import pruning
 from instdisc_jax.gallery.encoder import EMBEDDING
+from instdisc_jax.jobs import classifier, fitted, inspector, inspector_fitting
 from instdisc_jax.runs import layout, old_galleries
 from instdisc_jax.runs.embedding import as_vector
 from instdisc_jax.runs.snapshot import Snapshot
@@ -20,7 +23,7 @@ log = logging.getLogger(__name__)
 
 Path = str | os.PathLike[str]
 
-_LAST = "galleries/last.json"
+_LAST, _FITTED = "galleries/last.json", "fitted"
 
 
 class Run(Snapshot):
@@ -39,6 +42,9 @@ class Run(Snapshot):
                 with contextlib.suppress(OSError):  # The run may be read-only.
                     layout.write_json(self.path / _LAST, {"source": source})
         if not lazy:
+            labelled = gallery.listed.labels >= 0
+            if labelled.any() and gallery.lacks_embeddings():  # This spares `classifier` a pass.
+                gallery.prepare(wanted_grids(gallery, int(labelled.sum())), labelled)
             gallery.require([EMBEDDING])
         return gallery
 
@@ -46,8 +52,14 @@ class Run(Snapshot):
         """Returns a lazy gallery whose `embeddings` are of any layer, or of the run's own crop."""
         encoder = self.encoder if whole else self.embedder()
         gallery = Gallery(encoder, pictures, self.store, outputs=[as_vector(layer)])
-        gallery._default = functools.partial(self.gallery, lazy=True)
-        gallery._voting = self.settings.eval.k, self.settings.eval.temperature
+        gallery.owner = Owner(
+            functools.partial(self.gallery, lazy=True),
+            self._current_classifier,
+            self.path / _FITTED,
+            (self.settings.eval.k, self.settings.eval.temperature),
+            # Adapting suits the embedding to groups, and would hide defects.
+            "pooled" if self.settings.model.head == "adapter" else EMBEDDING,
+        )
         return gallery
 
     def _default_source(self) -> str:
@@ -59,6 +71,42 @@ class Run(Snapshot):
                 )
             log.info("Using the last gallery, %s.", source)
         return self.store.successor(source)
+
+    def _gallery_of(self, pictures: Pictures) -> Gallery:
+        """Also takes a gallery, if it is of this run's encoder."""
+        return self.features([]).other(pictures)
+
+    def _fitted(self, name: str, command: str) -> dict[str, Any]:
+        if not (path := self.path / _FITTED / f"{name}.npz").exists():
+            raise InputError(f"{self.path} has no {name} yet; {command} fits one.")
+        if (values := fitted.read(path))["encoder"] != self.encoder.fingerprint:
+            raise InputError(f"{path} was fitted to other weights; {command} fits it again.")
+        return values
+
+    def classifier(self) -> Classifier:
+        """Returns the classifier that was last fitted. It needs none of its pictures."""
+        values = self._fitted("classifier", "`classify --gallery=LABELLED`")
+        return Classifier(classifier.Model.of(values), self._gallery_of)
+
+    def inspector(self, false_alarms: float | None = None) -> Inspector:
+        """Returns the inspector that was last fitted. It needs none of its pictures."""
+        values = self._fitted("inspector", "`outliers --against=GOOD`")
+        model = inspector.Model.of(values)
+        if false_alarms is not None:
+            model = inspector_fitting.with_threshold(model, checked(false_alarms))
+        return Inspector(model, self._gallery_of)
+
+    def _current_classifier(self) -> Classifier:
+        """Returns the last one, fitted again if its labels have changed; or else the run's own."""
+        if not (stored := fitted.read_if_sound(self.path / _FITTED / "classifier.npz")):
+            return self.gallery(lazy=True).classifier()
+        if (source := stored["source"]) not in ("", loose.SOURCE):
+            log.info("Using the labels of %s.", source)
+            try:
+                return self.features(self.store.successor(source)).classifier()
+            except InputError as error:
+                log.warning("%s Using the classifier as it was fitted.", error)
+        return self.classifier()
 
     def prune(self, away: bool = False) -> pruning.Pruned:
         """Drops what is stored of deleted pictures and of other weights.
@@ -97,11 +145,23 @@ class Run(Snapshot):
         other = None if against is None else self.features(against)
         paths.write_atomic(paths.locate(out), build.render(self, gallery, other, request).encode())
 
-    def export(self, format: str, out: Path) -> str:
-        """Writes the encoder as "onnx" or for "torchvision". Returns a program that uses it."""
+    def export(
+        self, format: str, out: Path, *, classifier: bool = False, inspector: bool = False
+    ) -> str:
+        """Writes the encoder as "onnx" or for "torchvision", or as "onnx" with a fitted model.
+
+        Returns a program that uses the file.
+        """
         from instdisc_jax.convert import exporting
 
-        return exporting.export(self, format, paths.locate(out))
+        if classifier and inspector or (classifier or inspector) and format != "onnx":
+            raise InputError("Give one of --classifier and --inspector, with --format=onnx.")
+        if not (classifier or inspector):
+            return exporting.export(self, format, paths.locate(out))
+        from instdisc_jax.convert import fitted as converting
+
+        model = (self.classifier() if classifier else self.inspector()).model
+        return converting.export(self, model, paths.locate(out))
 
 
 load = Run.load

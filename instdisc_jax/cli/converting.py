@@ -14,6 +14,8 @@ def add_commands(commands: Any) -> None:
     add_run(parser)
     parser.add_argument("--format", choices=("torchvision", "onnx"), required=True)
     parser.add_argument("--out", metavar="FILE", required=True, help=".pth, .safetensors or .onnx")
+    parser.add_argument("--classifier", action="store_true", help="onnx: with the one last fitted")
+    parser.add_argument("--inspector", action="store_true", help="onnx: with the one last fitted")
     parser.set_defaults(command=_export)
 
     parser = commands.add_parser(
@@ -40,7 +42,9 @@ def _export(options: argparse.Namespace) -> None:
     run = open_run(options)
     suffixes = [".onnx"] if options.format == "onnx" else [".pth", ".pt", ".bin", ".safetensors"]
     path = destination(options.out, *suffixes)
-    program = run.export(options.format, path)
+    program = run.export(
+        options.format, path, classifier=options.classifier, inspector=options.inspector
+    )
     log.info("Wrote %s. This program uses it on the same pixels as the run does:", path)
     print(program, end="")
 

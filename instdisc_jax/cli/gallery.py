@@ -17,6 +17,7 @@ from instdisc_jax.cli.arguments import (
     open_run,
     shown,
 )
+from instdisc_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +47,25 @@ def add_commands(commands: Any) -> None:
     flag("--count", type=int, metavar="N", help="default: chosen from the pictures")
     flag("--seed", type=int, default=0)
 
-    flag = add_table("outliers", "rank pictures by how unlike the others they are", _outliers)
-    flag("--against", metavar="NORMAL", help="compare with these pictures instead")
+    flag = add_table("outliers", "rank strange pictures; with good ones, pass or fail", _outliers)
+    flag("source", nargs="*", metavar="PICTURES", help="to inspect; by default the gallery's")
+    flag("--against", metavar="GOOD", help="fit an inspector to these; by default, the last one")
+    flag("--false-alarms", type=float, metavar="SHARE", help="of good pictures; default 0.05")
+    flag("--heatmaps", metavar="DIR", help="write pictures that show where each is strange")
 
     flag = add_table("select", "choose varied pictures to label", _select, out=to_fill)
     flag("--count", type=int, required=True, metavar="N")
     flag("--seed", type=int, default=0)
 
     labelled = "the run's pictures, which need labels"
-    flag = add_table("classify", "label pictures from a few labelled ones", _classify, labelled)
+    flag = add_table(
+        "classify",
+        "label pictures from a few labelled ones",
+        _classify,
+        f"the labels last used, or {labelled}",
+    )
     flag("source", nargs="+", metavar="PICTURES", help=f"image files and folders; or {SOURCE}")
-    flag("--k", type=int, help="neighbours that vote; by default, fewer with fewer labels")
+    flag("--k", type=int, help="let so many neighbours vote, as in the paper")
 
     add_table("labels", "find pictures whose label may be wrong", _labels, labelled)
 
@@ -129,12 +138,52 @@ def _cluster(options: argparse.Namespace) -> None:
     _print(options, rows, lines)
 
 
+def _pictures(options: argparse.Namespace) -> Any:
+    return options.source[0] if len(options.source) == 1 else options.source
+
+
 def _outliers(options: argparse.Namespace) -> None:
+    inspecting = options.against, options.heatmaps, options.false_alarms
+    if options.source or any(x is not None for x in inspecting):
+        return _inspect(options)
     gallery, write = _open(options)
-    rows = gallery.outliers(options.against)
-    write(("id", "score", "nearest"), (row.values() for row in rows))
-    lines = (f"{x['score']:.3f}  {shown(x['id'])}  (nearest: {shown(x['nearest'])})" for x in rows)
-    _print_ranking(options, rows, lines)
+    rows = gallery.outliers()
+    write(list(rows[0]), (row.values() for row in rows))
+    _print_ranking(options, rows, map(_strange, rows))
+
+
+def _strange(row: dict[str, Any]) -> str:
+    verdict = {True: "passes  ", False: "FAILS   ", None: ""}[row.get("passes")]
+    return f"{verdict}{row['score']:.3f}  {shown(row['id'])}  (nearest: {shown(row['nearest'])})"
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from instdisc_jax.api.inspector import FALSE_ALARMS
+    from instdisc_jax.cli.output import csv_writer, folder_apart
+
+    if options.source and options.gallery:
+        raise InputError("Give either PICTURES or --gallery.")
+    write, run, rate = csv_writer(options), open_for_pictures(options), options.false_alarms
+    gallery = (
+        run.features(_pictures(options))
+        if options.source
+        else run.gallery(options.gallery, lazy=True)
+    )
+    asked = [gallery.dataset.source, *options.source]  # A typo is refused before the work.
+    if options.heatmaps:
+        folder_apart(options.heatmaps, [*asked, options.against])
+    if options.against is None:
+        inspector = run.inspector(rate)
+    else:
+        inspector = run.features(options.against).inspector(FALSE_ALARMS if rate is None else rate)
+    rows = inspector(gallery)
+    ranked = sorted(rows, key=lambda row: -row["score"])
+    rows = rows if options.source else ranked
+    write(list(rows[0]), (row.values() for row in rows))
+    if options.heatmaps:
+        inspector.draw(gallery, options.heatmaps)
+    _print_ranking(options, rows, map(_strange, ranked))
+    log.info("%s", inspector.describe(gallery, rows))
 
 
 def _select(options: argparse.Namespace) -> None:
@@ -148,20 +197,25 @@ def _select(options: argparse.Namespace) -> None:
     _print(options, ids, map(shown, ids))
 
 
+def _classified(row: dict[str, Any]) -> str:
+    if not row.get("familiar", True):
+        return f"   ?  (unfamiliar)  {shown(row['id'])}"
+    return f"{row['confidence']:4.0%}  {shown(str(row['label']))}  {shown(row['id'])}"
+
+
 def _classify(options: argparse.Namespace) -> None:
     from instdisc_jax.cli.output import csv_writer
     from instdisc_jax.jobs.classifying import describe_accuracy
 
     write, run = csv_writer(options), open_for_pictures(options)
-    gallery = run.features(options.source[0] if len(options.source) == 1 else options.source)
+    gallery = run.features(_pictures(options))
     rows = gallery.classify(options.gallery, options.k)
     write(list(rows[0]), (["" if x is None else x for x in row.values()] for row in rows))
-    lines = (f"{x['confidence']:4.0%}  {shown(x['label'])}  {shown(x['id'])}" for x in rows)
-    _print(options, rows, lines)
+    _print(options, rows, map(_classified, rows))
     if "actual" in rows[0] and (accuracy := describe_accuracy(rows, gallery.originals)):
         for line in accuracy.split("\n"):
             log.info("%s", shown(line))
-        if run.embedder().framing != run.encoder.framing:
+        if options.k and run.embedder().framing != run.encoder.framing:
             log.info("With an evaluation split, `eval` sees central crops; --whole sees as here.")
 
 
@@ -169,7 +223,7 @@ def _labels(options: argparse.Namespace) -> None:
     gallery, write = _open(options)
     rows = gallery.doubtful_labels()
     write(("id", "label", "suggested", "confidence"), (row.values() for row in rows))
-    log.info("Pictures whose neighbours vote for another label: %d.", len(rows))
+    log.info("Pictures that the others put in another class: %d.", len(rows))
     lines = (
         f"{x['confidence']:4.0%}  {shown(x['label'])} -> {shown(x['suggested'])}  {shown(x['id'])}"
         for x in rows

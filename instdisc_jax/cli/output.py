@@ -6,11 +6,12 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from etils import epath
 
-from instdisc_jax.data import paths, spreadsheet
+from instdisc_jax.data import paths, readings, spreadsheet
 from instdisc_jax.data.sources import open_source
 from instdisc_jax.errors import InputError
 
@@ -37,6 +38,16 @@ def destination(out: str, *suffixes: str, sources: Iterable[str | None] = ()) ->
     ):
         raise InputError(f"--out={out} is also read by this command; choose another name.")
     return path
+
+
+def folder_apart(out: str, sources: Iterable[str | None]) -> None:
+    """Refuses a folder for new pictures that would add them to one of the sources."""
+    place = Path(out).expanduser().resolve()
+    if place.is_file():
+        raise InputError(f"{out} is a file; name a folder.")
+    for source in filter(None, sources):
+        if place.is_relative_to(Path(readings.parse(source)[1]).expanduser().resolve()):
+            raise InputError(f"{out} lies in {source}, which would gain pictures; name another.")
 
 
 def _holds_labels(path: epath.Path) -> bool:

@@ -23,7 +23,7 @@ from instdisc_jax.runs.snapshot import Snapshot
 _OPSET, _IR_VERSION = 17, 8  # Of ONNX 1.12, so that older runtimes can load it.
 _BATCH = 100_003  # We trace with this prime, so an axis that it divides is the batch's.
 _ELEMENTWISE = {x.lower(): x for x in onnx_graph.ELEMENTWISE}
-_ELEMENTWISE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual"}
+_ELEMENTWISE |= {"logistic": "Sigmoid", "ge": "GreaterOrEqual", "le": "LessOrEqual"}
 _IMAGES = Node("images")
 
 _ints = functools.partial(np.array, dtype=np.int64)

@@ -170,5 +170,6 @@ def write(graph: onnx.GraphProto, outputs: dict[str, Value]) -> None:
 
     for node in nodes:
         inputs = list(map(name_of, node.inputs))
-        graph.node.append(helper.make_node(node.kind, inputs, [names[node]], **node.options))
+        made = [names[node], *[f"{names[node]}_indices"] * (node.kind == "TopK")]
+        graph.node.append(helper.make_node(node.kind, inputs, made, **node.options))
     graph.initializer.extend(constants.values())

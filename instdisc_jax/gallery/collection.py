@@ -4,7 +4,7 @@ import collections
 import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,14 @@ from instdisc_jax.data.split import Dataset, Picture, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import catalog, copies, filling, neighbors, once, sketches
 from instdisc_jax.gallery.columns import Column, Digests, lookup
+from instdisc_jax.gallery.derived import Derived, Extended
 from instdisc_jax.gallery.encoder import EMBEDDING, Encoder
 from instdisc_jax.gallery.rows import Rows
 from instdisc_jax.gallery.store import NOTES, Store
 
 log = logging.getLogger(__name__)
+
+_DERIVED = 1024  # Pictures at a time.
 
 
 class _Usable(NamedTuple):
@@ -75,40 +78,75 @@ class Collection:
     def _lacking(self, outputs: Sequence[str], digests: Digests) -> Bool[np.ndarray, " n"]:
         return np.any([lookup(self._columns(x), digests) < 0 for x in outputs], axis=0)
 
-    def _fill(self, outputs: Sequence[str], split: Split, digests: Digests) -> Digests:
-        """Makes the outputs that are lacking, once for each content. Returns the digests now."""
+    def _pass(
+        self,
+        outputs: Sequence[str],
+        rows: np.ndarray,
+        encoder: Encoder,
+        unstored: Sequence[str] = (),
+    ) -> Iterator[filling.Outputs]:
+        columns = {name: self._columns(name)[-1] for name in (NOTES, *outputs)}
+        notes = sketches.notes, sketches.NOTES.itemsize
+        batches = self.store.loader.batches(self._whole, rows.tolist(), encoder.framing, *notes)
+        return filling.passing(columns, encoder, batches, unstored)
+
+    def _fill(
+        self, outputs: Sequence[str], digests: Digests, encoder: Encoder | None = None
+    ) -> Digests:
+        """Makes the outputs that are lacking, once for each content. Returns the digests now.
+
+        `digests` has one for each picture of the source; those with 0 are passed over.
+        """
         lacking = np.flatnonzero(self._lacking(outputs, digests) & (digests > 0))
         digests = digests.copy()
-        while len(lacking):  # If a file turns out damaged or changed, its twin is tried.
-            columns = {name: self._columns(name)[-1] for name in (NOTES, *outputs)}
+        while len(lacking) and not self.away:  # If a file turns out damaged, its twin is tried.
             rows = np.sort(lacking[np.unique(digests[lacking], return_index=True)[1]])
-            loader = self.store.loader
-            digests[rows] = filling.fill(columns, self.encoder, loader, split, rows.tolist())
+            digests[rows] = 0
+            for made in self._pass(outputs, rows, encoder or self.encoder):
+                digests[made["row"]] = made["digest"]
             lacking = np.setdiff1d(lacking, rows)
             lacking = lacking[self._lacking(outputs, digests[lacking])]
         return digests
 
     @functools.cached_property
-    def _usable(self) -> _Usable:
-        dataset, split = self.dataset, self.dataset.whole()
+    def _whole(self) -> Split:
+        return self.dataset.whole()
+
+    @functools.cached_property
+    def _identified(self) -> tuple[catalog.Catalog, bool]:
         if self._kept:
-            seen, away = self.store.identify(dataset)
-        else:
-            seen, away = catalog.listed(dataset), False
-            catalog.read_digests(seen, split, self.store.loader.workers)
-        if away:
+            return self.store.identify(self.dataset)
+        seen = catalog.listed(self.dataset)
+        catalog.read_digests(seen, self._whole, self.store.loader.workers)
+        return seen, False
+
+    @property
+    def listed(self) -> catalog.Catalog:
+        """All pictures of the source, readable or not. It needs no encoder."""
+        return self._identified[0]
+
+    @property
+    def away(self) -> bool:
+        return self._identified[1]
+
+    @functools.cached_property
+    def _usable(self) -> _Usable:
+        seen, split = self.listed, self._whole
+        if self.away:
             usable = self._usable_while_away(seen.digests)
         else:
-            digests = self._fill(self._outputs, split, seen.digests)
+            digests = self._fill(self._outputs, seen.digests)
             loading.require_most(split, usable := digests > 0)
             if not np.array_equal(digests, seen.digests):
-                seen = seen._replace(digests=digests)
+                seen.digests[:] = digests
                 if self._kept:
                     self.store.save_catalog(seen)
         rows, ids = np.flatnonzero(usable), seen.ids
         if not usable.all():
             split, ids = split.subset(rows), [ids[row] for row in rows.tolist()]
-        return _Usable(ids, seen.digests[rows], seen.labels[rows], rows, None if away else split)
+        return _Usable(
+            ids, seen.digests[rows], seen.labels[rows], rows, None if self.away else split
+        )
 
     def _usable_while_away(self, digests: Digests) -> Bool[np.ndarray, " n"]:
         usable, source = ~self._lacking(self._outputs, digests), self.dataset.source
@@ -123,23 +161,74 @@ class Collection:
             log.warning("%d of them are left out, having no stored embedding.", lost)
         return usable
 
-    def column(self, output: str) -> Rows:
-        """Returns an output of the encoder for every row, mapped from the disk."""
-        self.require([output])
-        columns = self._columns(output)
-        rows = lookup(columns, self._usable.digests)
-        return Rows(*(part for column in columns for part in column.parts), chosen=rows)
+    def prepare(self, outputs: Sequence[str], wanted: Bool[np.ndarray, " listed"]) -> None:
+        """Makes these outputs in the pass that makes the embeddings, for some of the `listed`."""
+        digests = np.where(wanted, self.listed.digests, np.uint64(0))
+        digests[~self._lacking(self._outputs, digests)] = 0
+        self._fill([*self._outputs, *outputs], digests)
 
-    def require(self, outputs: Sequence[str]) -> None:
-        """Makes those of the outputs that are not stored, in one pass."""
-        digests = self._usable.digests
-        if self.pictures:
-            self._fill(outputs, self.pictures, digests)
-        if (lacking := self._lacking(outputs, digests)).any():
-            raise InputError(
-                f"{self.ids[lacking.argmax()]} is gone or has changed, and its "
-                f"{' and '.join(outputs)} must be made from the picture."
-            )
+    def lacks_embeddings(self) -> bool:
+        lacking = self._lacking(self._outputs, self.listed.digests) & (self.listed.digests > 0)
+        ids, unreadable = self.listed.ids, self._whole.unreadable
+        return not self.away and any(ids[row] not in unreadable for row in np.flatnonzero(lacking))
+
+    def has(self, outputs: Sequence[str], rows: Any = slice(None)) -> bool:
+        """Returns whether the outputs are stored for these rows, or can be made."""
+        return not (self.away and outputs and self._lacking(outputs, self.digests[rows]).any())
+
+    def require(self, outputs: Sequence[str], rows: Any = slice(None)) -> None:
+        """Makes those of the outputs that are not stored for these rows, in one pass."""
+        if not (outputs and self._lacking(outputs, self.digests[rows]).any()):
+            return
+        digests = np.zeros_like(self.listed.digests)
+        digests[self._usable.listed[rows]] = self.digests[rows]
+        self._fill(list(dict.fromkeys([*self._outputs, *outputs])), digests)
+        self._stored(outputs[0], rows)
+
+    def column(self, output: str, rows: Any = slice(None)) -> Rows:
+        """Returns an output of the encoder for these rows, mapped from the disk."""
+        if (found := self._found(output, self.digests[rows])) is None:
+            self.require([output], rows)
+            return self._stored(output, rows)
+        return found
+
+    def _found(self, output: str, digests: Digests) -> Rows | None:
+        places = lookup(columns := self._columns(output), digests)
+        parts = (part for column in columns for part in column.parts)
+        return Rows(*parts, chosen=places) if (places >= 0).all() else None
+
+    def _stored(self, output: str, rows: Any) -> Rows:
+        if (found := self._found(output, digests := self.digests[rows])) is None:
+            row = np.arange(len(self.ids))[rows][self._lacking([output], digests).argmax()]
+            raise InputError(f"{self.ids[row]} is gone or has changed, and must be read for this.")
+        return found
+
+    def derive(self, output: Derived) -> Rows:
+        """Returns the output for every row. What it needs is not stored, but is used if it was."""
+        digests = self.listed.digests
+        ready = digests[
+            self._lacking([output.name], digests) & ~self._lacking(output.needs, digests)
+        ]
+        made = []
+        for part in np.array_split(ready, len(ready) // _DERIVED + 1) if len(ready) else []:
+            made.append(output.compute({x: np.asarray(self._found(x, part)) for x in output.needs}))
+        if made:
+            self._columns(output.name)[-1].add(ready, np.concatenate(made))
+        self._fill([*self._outputs, output.name], digests, Extended(self.encoder, output))
+        return self._stored(output.name, slice(None))
+
+    def stream(
+        self, outputs: Sequence[str], rows: Int[np.ndarray, " n"]
+    ) -> Iterator[filling.Outputs]:
+        """Yields batches of outputs, with their `digest`, for rows of `listed`. It stores only the
+        embeddings, which the same pass makes.
+        """
+        digests = self.listed.digests[rows]
+        if self.away or not self._lacking(outputs, digests).any():
+            digests = digests[~self._lacking(outputs, digests)]
+            found = {x: np.asarray(self._found(x, digests)) for x in outputs if len(digests)}
+            return iter([found | {"digest": digests}] if found else [])
+        return self._pass(self._outputs, rows, self.encoder, outputs)
 
     def put(self, encoder: Encoder, output: str, values: np.ndarray) -> None:
         """Stores what another encoder gives for every row, where that is known without a pass."""
@@ -148,6 +237,11 @@ class Collection:
     @property
     def ids(self) -> list[str]:
         return self._usable.ids
+
+    @property
+    def digests(self) -> Digests:
+        """The number that stands for each row's content."""
+        return self._usable.digests
 
     @property
     def pictures(self) -> Split | None:

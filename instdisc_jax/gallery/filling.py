@@ -1,15 +1,14 @@
 """Passes pictures through an encoder into columns, and saves as it goes."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from instdisc_jax.data.split import Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import sketches
-from instdisc_jax.gallery.columns import PART_BYTES, Column, Digests
-from instdisc_jax.gallery.encoder import Batch, Encoder, Loader
+from instdisc_jax.gallery.columns import PART_BYTES, Column
+from instdisc_jax.gallery.encoder import Batch, Encoder
 from instdisc_jax.gallery.store import NOTES
 
 _SAVE_SECONDS = 15  # Or sooner, if that fills a part.
@@ -35,29 +34,32 @@ def _save(columns: Mapping[str, Column], unsaved: list[Outputs]) -> None:
         column.add(digests, joined[name])
 
 
-def fill(
-    columns: Mapping[str, Column], encoder: Encoder, loader: Loader, split: Split, rows: list[int]
-) -> Digests:
-    """Adds these rows to the columns, of which `NOTES` is one. Returns their digests, or 0.
+def passing(
+    columns: Mapping[str, Column],
+    encoder: Encoder,
+    batches: Iterable[Batch],
+    unstored: Sequence[str] = (),
+) -> Iterator[Outputs]:
+    """Adds the batches' outputs to the columns, of which `NOTES` is one, and yields them.
 
     Each is stored under the digest of the bytes that were decoded, in case its file has changed.
     """
-    names, digests = [name for name in columns if name != NOTES], []
+    names = [name for name in dict.fromkeys([*columns, *unstored]) if name != NOTES]
     unsaved, held, saved_at = list[Outputs](), 0, time.monotonic()
-    notes = sketches.notes, sketches.NOTES.itemsize
     try:
-        for batch in loader.batches(split, rows, encoder.framing, *notes):
-            digests.append(batch.notes.copy().view(sketches.NOTES)["digest"][:, 0].copy())
+        for batch in batches:
             if not batch.valid.any():  # Damaged files alone are no reason to start the encoder.
                 continue
-            unsaved.append(_outputs(encoder, batch, names))
+            outputs = _outputs(encoder, batch, names)
+            unsaved.append({name: outputs[name] for name in columns})
             held += max(x.nbytes for x in unsaved[-1].values())
             if time.monotonic() - saved_at >= _SAVE_SECONDS or held > 0.8 * PART_BYTES:
                 _save(columns, unsaved)
                 held, saved_at = 0, time.monotonic()
+            rows = np.asarray(batch.rows)[batch.valid]
+            yield outputs | {"row": rows, "digest": outputs[NOTES]["digest"]}
     finally:  # Also on Ctrl-C.
         if unsaved:
             _save(columns, unsaved)
     for column in columns.values():
         column.merge_small_parts()
-    return np.concatenate(digests)

@@ -106,3 +106,12 @@ def leave_one_out(
 ) -> Int[np.ndarray, "N 5"]:
     """Returns each row's likeliest classes, by the vote of the other labelled rows."""
     return elect(points, labels, points, k, temperature, np.arange(len(points))).ranked
+
+
+def wilson(share: float, count: int) -> list[float]:
+    """Returns the 95% interval of an accuracy, in percent."""
+    z = 1.959964
+    centre = share + z**2 / (2 * count)
+    reach = z * math.sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2)
+    ends = (100 * x / (1 + z**2 / count) for x in (centre - reach, centre + reach))
+    return [float(min(max(x, 0), 100)) for x in ends]

@@ -1,4 +1,4 @@
-"""Labels pictures by the vote of labelled ones, and scores that against any labels they have."""
+"""Labels pictures by a fitted model or the paper's vote, and checks that against their labels."""
 
 import collections
 import logging
@@ -14,6 +14,8 @@ from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import copies, once, voting
 from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.rows import chosen
+from instdisc_jax.jobs import fitted
+from instdisc_jax.jobs.classifier import Model
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +53,18 @@ def labelled(gallery: Collection, given: Mapping[str, Any] | None = None) -> Exa
 def examples(gallery: Collection, given: Mapping[str, Any] | None = None) -> Examples:
     """Returns what `labelled` does, and requires two classes."""
     _, labels, classes = labelled(gallery, given)
-    if len(np.unique(labels[labels >= 0])) < 2:
-        if given is not None:
-            raise InputError("with_labels was given no two labels to choose from.")
-        raise InputError(
-            f"{gallery.dataset.source} has no two labels to "
-            "choose from; give --gallery a folder with a subfolder for each class, or a CSV of "
-            "path and label."
-        )
+    if given is not None and len(classes) < 2:
+        raise InputError("with_labels was given no two labels to choose from.")
+    require_two(gallery, labels)
     return Examples(gallery, labels, classes)
+
+
+def require_two(gallery: Collection, labels: Int[np.ndarray, " N"]) -> None:
+    if len(np.unique(labels[labels >= 0])) < 2:
+        raise InputError(
+            f"{gallery.dataset.source} has no two labels to choose from; give --gallery a folder "
+            "with a subfolder for each class, or a CSV of path and label."
+        )
 
 
 def _actual(asked: Examples, classes: list[Any]) -> list[Any]:
@@ -73,9 +78,7 @@ def _actual(asked: Examples, classes: list[Any]) -> list[Any]:
     return [names[label] for label in asked.labels.tolist()]
 
 
-def classify(
-    asked: Examples, known: Examples, k: int | None, most_k: int, temperature: float
-) -> list[dict[str, Any]]:
+def by_vote(asked: Examples, known: Examples, k: int, temperature: float) -> list[dict[str, Any]]:
     """Returns rows of id, label, confidence and, if the pictures have labels, the `actual` one.
 
     A picture with a label is being tested, so neither it nor a copy votes for it.
@@ -85,7 +88,6 @@ def classify(
     count = int((labels >= 0).sum())
     if count < 2:
         raise InputError("The labelled pictures are all copies of one; label others too.")
-    k = k or voting.default_k(count, most_k)
     log.info("The %d nearest of %d labelled pictures vote.", min(k, count), count)
     rows, places = once.distinct(found.asked)
     tested = bool(actual) & (once.labels(found.asked, asked.labels)[rows] >= 0)
@@ -96,6 +98,34 @@ def classify(
     result = [
         {"id": name, "label": known.classes[label], "confidence": round(min(share, 1), 4)}
         for name, label, share in zip(asked.gallery.ids, winners, shares, strict=True)
+    ]
+    for row, label in zip(result, actual, strict=False):
+        row["actual"] = label
+    return result
+
+
+def by_model(asked: Examples, model: Model, known: Collection | None) -> list[dict[str, Any]]:
+    """Returns what `by_vote` does, with `familiar`. `known` has the model's examples, if at hand.
+
+    A picture with a label is being tested, so if it is an example it gets its held-out prediction.
+    """
+    gallery, actual = asked.gallery, _actual(asked, model.classes)
+    originals, digests = gallery.originals, gallery.digests
+    if actual and known is not None:
+        twins = copies.compared(gallery, known).twins
+        digests = np.where(twins >= 0, known.digests[known.originals[twins]], digests)
+    rows, places = once.distinct(originals)
+    found = model.predict(gallery, rows)
+    if actual:
+        example = fitted.places(digests[rows], model.digests)
+        tested = (example >= 0) & (once.labels(originals, asked.labels)[rows] >= 0)
+        for column, held_out in zip(found, model.held_out, strict=True):
+            column[tested] = held_out[example[tested]]
+    result = [
+        {"id": name, "label": model.classes[label], "confidence": round(x, 4), "familiar": familiar}
+        for name, label, x, familiar in zip(
+            gallery.ids, *(x[places].tolist() for x in found), strict=True
+        )
     ]
     for row, label in zip(result, actual, strict=False):
         row["actual"] = label

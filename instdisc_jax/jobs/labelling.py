@@ -7,52 +7,25 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.gallery import neighbors, once, voting
-from instdisc_jax.gallery.neighbors import unit
-from instdisc_jax.gallery.rows import Points, sample
+from instdisc_jax.gallery import once, voting
+from instdisc_jax.gallery.rows import Points, Rows, sample
+from instdisc_jax.jobs import choosing, classifier_fitting
 
 log = logging.getLogger(__name__)
 
 _MOST_FITTED = 100_000  # Pictures.
-_VOTERS, _TEMPERATURE = 50, 0.1
-_SHRINKAGE = 4  # Added to the variance in every direction, in units of its mean.
-_PRIOR = 0.01  # The share of the vote that every label starts with.
-_TYPICAL_SHARE = 0.5  # Of the median support in its class, which a doubtful label stays below.
-_LEAST_JUDGED = 3  # In a smaller class, no picture has less support than the median.
-_CHUNK = 2**15
+_MOST_EXAMPLES, _MOST_VOTERS, _TEMPERATURE = 20_000, 20, 0.1  # That judge the labels.
+_DOUBTFUL = 0.9  # The confidence from which a label is listed.
+_TYPICAL_SHARE = 0.5  # Of the median probability in its class, which it must stay below.
+_LEAST_JUDGED = 3  # In a smaller class, no picture is less likely than the median.
 
 
 class Doubts(NamedTuple):
-    """Pictures whose neighbours elect another label, the most doubtful first."""
+    """Pictures that the others put in another class, the most doubtful first."""
 
     rows: Int[np.ndarray, " n"]
     suggested: Int[np.ndarray, " n"]
-    confidence: Float[np.ndarray, " n"]  # The suggested label's share of the votes for the two.
-
-
-def _discriminant(
-    embeddings: Float[np.ndarray, "N D"], labels: Int[np.ndarray, " N"], rows: Int[np.ndarray, " n"]
-) -> Float[np.ndarray, "n D"]:
-    """Returns those rows, stretched along the directions that tell the classes apart.
-
-    As in linear discriminant analysis, what varies within classes, such as colour, counts less.
-    """
-    fitted = rows[sample(len(rows), _MOST_FITTED // 5)]
-    x, numbers = unit(embeddings[fitted]), np.unique(labels[fitted], return_inverse=True)[1]
-    centre, means = x.mean(0), np.zeros((numbers.max() + 1, x.shape[1]), np.float32)
-    np.add.at(means, numbers, x / np.bincount(numbers)[numbers, None].astype(np.float32))
-    x -= means[numbers]
-    variances, axes = np.linalg.eigh(x.T @ x / len(x))
-    # Few pictures span few directions. A mean over all would let the fit explain any wrong label.
-    typical = variances.sum() / np.clip(len(x) - len(means), 1, len(variances))
-    whiten = axes * (variances + _SHRINKAGE * typical + 1e-6) ** -0.5
-    between = np.linalg.svd((means - centre) @ whiten, full_matrices=False)[2][: len(means) - 1]
-    matrix = whiten + whiten @ between.T @ between
-    result = np.empty((len(rows), x.shape[1]), np.float16)  # Half the memory.
-    for start in range(0, len(rows), _CHUNK):
-        part = unit(embeddings[rows[start : start + _CHUNK]])
-        result[start : start + _CHUNK] = unit((part - centre) @ matrix)
-    return result
+    confidence: Float[np.ndarray, " n"]  # The suggested label's share of the two probabilities.
 
 
 def _medians(values: Float[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> np.ndarray:
@@ -68,42 +41,44 @@ def doubts(
 ) -> Doubts:
     """Returns the doubtful labels. Rows labelled -1 take no part.
 
-    A picture votes once and never for its copies, whose labels are each judged by the vote on it.
+    A picture counts once. Its copies' labels are each judged by the prediction for it.
     """
     originals = np.arange(len(labels)) if originals is None else originals
     counted = once.labels(originals, labels)
-    electors, rows = np.flatnonzero(counted >= 0), np.flatnonzero(labels >= 0)
-    given, sizes = counted[electors], np.bincount(counted[electors], minlength=labels.max() + 1)
+    sizes = np.bincount(counted[counted >= 0], minlength=labels.max() + 1)
     if few := sizes[sizes < _LEAST_JUDGED].sum():
         log.warning("%d pictures are not judged, since their classes have only one or two.", few)
-    if sizes.max(initial=0) < _LEAST_JUDGED:
+    rows = np.flatnonzero(labels >= 0)
+    if sizes.max(initial=0) < _LEAST_JUDGED or np.count_nonzero(sizes) < 2:
         return Doubts(rows[:0], rows[:0], np.zeros(0))
-    points = _discriminant(embeddings, counted, electors)
-    rows = rows[np.argsort(originals[rows], kind="stable")]
-    places = np.searchsorted(electors, originals[rows])  # Of each row's picture, among `points`.
-    suggested, (winning, support) = np.zeros(len(rows), int), np.zeros((2, len(rows)))
-    # Voters must not outnumber a typical class, or a larger one would always win.
-    k = int(np.clip(np.median(sizes[given]) / 2, 3, _VOTERS))
-    for block, (similarity, near) in neighbors.blocks(points, points, k + 1):
-        itself = near == np.arange(*block.indices(len(electors)))[:, None]
-        voters = np.where(itself | (near < 0), -1, given[near])
-        ranked, shares = voting.vote(similarity, voters, _TEMPERATURE, len(sizes))
-        weights = voting.weights(similarity, voters, _TEMPERATURE)
-        part = slice(*np.searchsorted(places, [block.start, block.stop]))
-        own = places[part] - block.start
-        suggested[part], winning[part] = ranked[own, 0], shares[own, 0]
-        support[part] = (weights[own] * (voters[own] == labels[rows[part], None])).sum(1)
+    fitted = classifier_fitting.examples(counted, _MOST_EXAMPLES)
+    classes, numbers = voting.renumbered(counted[fitted])
+    voters = np.ones(len(fitted)), _MOST_VOTERS, _TEMPERATURE
+    model, held_out = classifier_fitting.to_features(embeddings[fitted], {}, numbers, *voters)
 
-    # A small class is outvoted whether or not its labels are right, so a doubtful label must also
-    # have far less support than is typical of its class.
-    agreeing, of_picture = labels[rows] == given[places], np.zeros(len(electors))
-    of_picture[places[agreeing]] = support[agreeing]
-    typical = np.pad(_medians(of_picture, given), (0, len(sizes)))[labels[rows]]
-    unusual = ~agreeing | (support < _TYPICAL_SHARE * typical)
-    confidence = (winning + _PRIOR) / (winning + support + 2 * _PRIOR)
+    # A copy's label that lost to its picture's may be of no class at all.
+    rows = rows[(sizes[labels[rows]] >= _LEAST_JUDGED) | (labels[rows] != counted[originals[rows]])]
+    suggested, (winning, support) = np.zeros(len(labels), int), np.zeros((2, len(labels)))
+
+    def judge(own: Int[np.ndarray, " n"], scores: Float[np.ndarray, "n K"]) -> None:
+        probabilities = choosing.softmax(scores)
+        suggested[own], winning[own] = classes[scores.argmax(1)], probabilities.max(1)
+        support[own] = (probabilities * (classes == labels[own, None])).sum(1)
+
+    inside = np.isin(originals[rows], fitted)
+    judge(rows[inside], held_out[np.searchsorted(fitted, originals[rows[inside]])])
+    if len(rest := rows[~inside]):
+        for block, scores, _ in model.scores(Rows(embeddings, chosen=originals[rest])):
+            judge(rest[block], scores)
+    # A small class loses whether or not its labels are right, so a doubtful label must also be far
+    # less likely than is typical of its class, unless the picture's copies contradict it.
+    typical = np.pad(_medians(support[fitted], counted[fitted]), (0, len(sizes)))[labels]
+    confidence = winning / np.maximum(winning + support, 1e-30)
+    unusual = (confidence >= _DOUBTFUL) & (support < _TYPICAL_SHARE * typical)
+    outvoted = (labels != counted[originals]) & (suggested != labels) & (winning > 0)
     order = np.argsort(-confidence, kind="stable")
-    order = order[((suggested != labels[rows]) & unusual)[order]]
-    return Doubts(rows[order], suggested[order], confidence[order])
+    order = order[(unusual | outvoted)[order]]
+    return Doubts(order, suggested[order], confidence[order])
 
 
 def select(embeddings: Points, count: int, seed: int) -> list[int]:

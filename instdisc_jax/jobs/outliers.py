@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from instdisc_jax.gallery.neighbors import Nearest, nearest_but, others
+from instdisc_jax.gallery.neighbors import Nearest, others
 from instdisc_jax.gallery.rows import Points
 
 _NEIGHBORS = 5
@@ -16,18 +16,9 @@ class Outliers(NamedTuple):
     nearest: Int[np.ndarray, "N k"]  # Their rows, the nearest first; -1 where there are too few.
 
 
-def score(
-    embeddings: Points, against: Points | None = None, twins: Int[np.ndarray, " N"] | None = None
-) -> Outliers:
-    """Returns each row's distance from the other rows, or from the rows of `against`.
-
-    `twins` holds the row of `against` that is the same picture and so does not count, or -1.
-    """
-    if against is None:
-        return of_neighbors(others(embeddings, np.arange(len(embeddings)), _NEIGHBORS))
-    if twins is None or len(against) == 1:
-        twins = np.full(len(embeddings), -1)
-    return of_neighbors(nearest_but(against, embeddings, _NEIGHBORS, twins))
+def score(embeddings: Points) -> Outliers:
+    """Returns each row's distance from the other rows."""
+    return of_neighbors(others(embeddings, np.arange(len(embeddings)), _NEIGHBORS))
 
 
 def of_neighbors(found: Nearest) -> Outliers:

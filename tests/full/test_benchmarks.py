@@ -17,7 +17,7 @@ import jax
 import numpy as np
 import pytest
 import torch
-from support import ROOT, flags
+from support import ROOT, flags, scene, write
 
 from instdisc_jax import devices
 from instdisc_jax.cli import _parse, main
@@ -27,6 +27,7 @@ from instdisc_jax.training import recipe
 BENCHMARKS = {
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
+    "classifying": ("accuracy {trained}", "position, 16 labels"),
     "copies": ("{trained} {pictures}", "`outliers`: seconds"),
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
@@ -35,6 +36,7 @@ BENCHMARKS = {
     "folder": (f"{{pictures}} {shlex.join(flags())}", "share the class"),
     "grouping": ("features.npz", "in 3 classes"),
     "host": ("", "Refusing a .png"),
+    "inspecting": ("tiles --halves chosen", "PatchCore at 1%"),
     "knn": ("", "Memory beyond the bank"),
     "loading": ("{pictures}", "ours, processes"),
     "parity": ("{pictures}", "| 1 | "),
@@ -84,6 +86,11 @@ def test_a_benchmark_runs_to_its_end(run_benchmark, pictures, trained, name):
     arguments, words = BENCHMARKS[name]
     x = np.random.default_rng(0).standard_normal((60, 8), np.float32)
     np.savez("features.npz", features=x, labels=x[:, :3].argmax(1))
+    for number in range(14 * (name == "inspecting")):
+        kind, mask = "Free" if number < 12 else "Crack", np.zeros((48, 64, 3), np.uint8)
+        mask[:9] = 255 * (kind == "Crack")
+        file = write(Path(f"tiles/MT_{kind}/Imgs/exp1_num_{number}000.jpg"), scene(number) | mask)
+        write(file.with_suffix(".png"), mask)
     arguments = shlex.split(arguments.format(pictures=pictures, trained=trained))
     assert words in run_benchmark(f"benchmarks.{name}", *arguments)
 

@@ -1,0 +1,161 @@
+"""A fitted inspector as programs get it: fit it, keep it, call it."""
+
+import io
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+from PIL import Image
+
+from instdisc_jax.data import paths
+from instdisc_jax.errors import InputError
+from instdisc_jax.gallery import copies
+from instdisc_jax.gallery.collection import Collection
+from instdisc_jax.gallery.encoder import EMBEDDING
+from instdisc_jax.jobs import fitted, heatmaps, inspector_fitting, layers
+from instdisc_jax.jobs.inspector import Model
+
+log = logging.getLogger(__name__)
+
+FALSE_ALARMS = 0.05
+_DRAWN_SIDE = 1024
+_GOOD = re.compile(r"good|ok|normal|pass(ed)?|sound|(.*[ _-])?free|(no|non)[ _-]?defect\w*", re.I)
+
+
+class Inspector:
+    """Gives a row of id, score, nearest and passes for each picture, in their order.
+
+    `good` has the pictures that it was fitted to. One of those, or a copy, is judged by the others.
+    """
+
+    def __init__(
+        self, model: Model, gallery_of: Callable[[Any], Any], good: Collection | None = None
+    ):
+        self.model, self._gallery_of, self._good = model, gallery_of, good
+        self.threshold = model.threshold
+
+    def _findings(self, gallery: Collection) -> Callable[[Any], np.ndarray]:
+        """Returns what gives the records of `inspector.findings` for some rows."""
+        stored, digests = gallery.derive(self.model.derived), gallery.digests
+        originals, own = gallery.originals, np.full(len(digests), -1)
+        if good := self._good:
+            if not good.lacks_embeddings():  # Of very many, only a sample is embedded.
+                twins = copies.compared(gallery, good).twins
+                digests = np.where(twins >= 0, good.digests[good.originals[twins]], digests)
+            own = fitted.places(digests, self.model.digests)
+
+        def findings(rows: Any) -> np.ndarray:
+            found, place = np.array(stored[originals[rows]]), own[originals[rows]]
+            found[place >= 0] = self.model.held_out[place[place >= 0]]
+            return found
+
+        return findings
+
+    def __call__(self, pictures: Any) -> list[dict[str, Any]]:
+        gallery = self._gallery_of(pictures)
+        findings, model, scores, nearest = self._findings(gallery), self.model, [], []
+        for start in range(0, len(gallery.ids), 2**14):
+            found = findings(slice(start, start + 2**14))
+            scores += model.scores(found).tolist()
+            nearest += found["nearest"].tolist()
+        return [
+            {
+                "id": name,
+                "score": round(x, 6),
+                "nearest": model.ids[n],
+                "passes": x <= self.threshold,
+            }
+            for name, x, n in zip(gallery.ids, scores, nearest, strict=True)
+        ]
+
+    def heatmaps(self, pictures: Any, rows: Any = slice(None)) -> Float[np.ndarray, "n H W"]:
+        """Returns how strange each place is, on the scale of the score, squashed to a square."""
+        self._require_patches()
+        gallery = self._gallery_of(pictures)
+        side = gallery.encoder.framing.size
+        return self.model.heatmaps(self._findings(gallery)(rows)["patches"], side, side)
+
+    def _require_patches(self) -> None:
+        if not self.model.describer:
+            raise InputError("Heat maps need an encoder with maps, and the good pictures at hand.")
+
+    def draw(self, pictures: Any, folder: str | os.PathLike[str]) -> None:
+        """Writes each picture with its heat map as FOLDER/ID.heat.png."""
+        self._require_patches()
+        gallery, taken = self._gallery_of(pictures), set[str]()
+        findings = self._findings(gallery)
+        for row, name in enumerate(gallery.ids):
+            picture, content = gallery.picture(row, _DRAWN_SIDE), io.BytesIO()
+            (heat,) = self.model.heatmaps(findings([row])["patches"], *picture.shape[:2])
+            drawn = Image.fromarray(heatmaps.laid_over(picture, heat, self.threshold))
+            drawn.save(content, "PNG", compress_level=1)
+            # An id may be an absolute path, or lead upwards.
+            inside = "/".join(
+                x for x in PurePath(name).parts if x not in ("..", PurePath(name).anchor)
+            )
+            taken.add(inside := f"{inside}.{row}" if inside in taken else inside)
+            paths.write_atomic(paths.locate(folder) / f"{inside}.heat.png", content.getvalue())
+
+    def describe(self, pictures: Any, rows: list[dict[str, Any]]) -> str:
+        """Returns how many fail; and, if labels tell which are good, how right the verdicts are."""
+        from sklearn.metrics import roc_auc_score
+
+        gallery, by_id = self._gallery_of(pictures), {row["id"]: row for row in rows}
+        scores, passes = (
+            np.array([by_id[x][key] for x in gallery.ids]) for key in ("score", "passes")
+        )
+        text = f"{np.sum(~passes)} of {len(passes)} fail, with scores above {self.threshold:.2f}."
+        labels, classes = gallery.labels(), gallery.dataset.classes
+        names = (
+            {PurePath(self._good.dataset.source).name, *self._good.dataset.classes}
+            if self._good
+            else set()
+        )
+        marked = [n for n, name in enumerate(classes) if name in names or _GOOD.fullmatch(name)]
+        counted = (labels >= 0) & (gallery.originals == np.arange(len(labels)))
+        good, bad = counted & np.isin(labels, marked), counted & ~np.isin(labels, marked)
+        if not (good.any() and bad.any()):
+            return text + " To measure that, label the good ones good." * bool(bad.any())
+        return text + (
+            f" Taking {', '.join(classes[n] for n in marked)} for good: AUROC "
+            f"{roc_auc_score(bad[counted], scores[counted]):.3f}, "
+            f"recall {np.mean(~passes[bad]):.1%} of {bad.sum()}, "
+            f"false alarms {np.mean(~passes[good]):.1%} of {good.sum()}."
+        )
+
+
+def checked(false_alarms: float) -> float:
+    if not 0 < false_alarms < 1:
+        raise InputError(
+            f"--false-alarms={false_alarms} must be a share between 0 and 1, as 0.05 is."
+        )
+    return false_alarms
+
+
+def fit(gallery: Collection, whole: str, false_alarms: float, path: epath.Path | None) -> Model:
+    """Returns the model of these good pictures, and keeps it at `path`.
+
+    If the one that is there was fitted to the same pictures, only its threshold is set anew.
+    """
+    checked(false_alarms)
+    key = fitted.checksum(gallery.encoder.fingerprint, np.sort(gallery.listed.digests))
+    stored = fitted.read_if_sound(path)
+    if stored.get("key") == key and (
+        gallery.away or stored["whole"] == whole and not stored["away"]
+    ):
+        model = Model.of(stored)
+    elif gallery.away:
+        log.warning("Without the good pictures, only whole pictures are compared, and not patches.")
+        model = inspector_fitting.fit(gallery, EMBEDDING, [])
+    else:
+        model = inspector_fitting.fit(gallery, whole, layers.patches(gallery.encoder))
+    model = inspector_fitting.with_threshold(model, false_alarms)
+    if stored.get("key") != key or stored["threshold"] != model.threshold:
+        fitted.keep(path, gallery, model.values() | {"key": key})
+    return model

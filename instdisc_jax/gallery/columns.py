@@ -7,6 +7,7 @@ so processes share a column without a lock: each adds parts, and keeps open thos
 import contextlib
 import functools
 import logging
+import weakref
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
@@ -33,6 +34,7 @@ class _Part:
     def __init__(self, content: IO[bytes] | np.ndarray, name: str = ""):
         self.name, self._content = name, content
         if not isinstance(content, np.ndarray):
+            weakref.finalize(self, content.close)
             content.seek(0)
             np.lib.format.read_magic(content)
             shape, _, dtype = np.lib.format.read_array_header_1_0(content)
@@ -46,10 +48,6 @@ class _Part:
 
     def __getitem__(self, rows: Int[np.ndarray, " n"]) -> np.ndarray:
         return self.records().take(rows)["value"]
-
-    def __del__(self) -> None:
-        if not isinstance(self._content, np.ndarray):
-            self._content.close()
 
 
 def _name(records: np.ndarray) -> str:

@@ -6,13 +6,14 @@ from jaxtyping import Float, UInt8
 
 from instdisc_jax.data.split import Picture
 
-_CLEAR, _FULL = -1.0, 1.0  # The scores, beside the threshold, at which colour begins and is full.
+_BELOW, _ABOVE = 1.0, 1.0  # Colour begins so far below the threshold, and is full so far above.
 _OPACITY = 0.6
 
 
 def overlay(heat: Float[np.ndarray, "H W"], threshold: float) -> UInt8[np.ndarray, "H W 4"]:
-    """Returns RGBA. All pictures share one scale, so that a good one stays clear."""
-    level = np.clip((heat - threshold - _CLEAR) / (_FULL - _CLEAR), 0, 1)
+    """Returns RGBA. A good picture stays clear; a very strange one is red where it is worst."""
+    low, high = max(threshold - _BELOW, heat.max() / 3), max(threshold + _ABOVE, heat.max())
+    level = np.clip((heat - low) / (high - low), 0, 1)
     channels = np.ones_like(level), 1 - level, np.zeros_like(level), _OPACITY * level**0.5
     return np.rint(255 * np.stack(channels, 2)).astype(np.uint8)
 

@@ -14,19 +14,20 @@ SMALL_ENCODER = {"model.name": "tiny", "data.image_size": 16, "augment.color_str
 ADDED = (MANY - FEW) / CARDS * 128 * 4  # Bytes of bank on each card.
 
 
-def compiled(preset, rows, **changes):
+def compiled(preset, rows):
+    changes = SMALL_ENCODER if preset == "imagenet_pod" else {}
     with h100.on_cards(preset, CARDS, rows, **changes) as job:
         return h100.step(job)
 
 
 @functools.cache
 def with_few_rows(preset):
-    return compiled(preset, FEW, **SMALL_ENCODER)
+    return compiled(preset, FEW)
 
 
 def faults(few, preset):
     """Compiles the step for the large bank, and names what grew that should not."""
-    many = compiled(preset, MANY, **SMALL_ENCODER)
+    many = compiled(preset, MANY)
     assert many.memory - few.memory > 0.99 * ADDED and few.traffic > 0
     found = {"copied"} if many.memory - few.memory > 1.01 * ADDED else set()
     return found | ({"traffic"} if many.traffic - few.traffic > 0.001 * ADDED else set())
@@ -35,13 +36,6 @@ def faults(few, preset):
 @pytest.mark.parametrize("preset", ["imagenet_resnet18", "imagenet_pod"])
 def test_the_bank_is_not_copied_and_traffic_does_not_grow_with_it(preset):
     assert not faults(with_few_rows(preset), preset)
-
-
-def test_a_whole_resnet_step_neither_copies_the_bank_nor_passes_over_it():
-    """A ResNet takes long to compile, so it gets one bank, which dwarfs all else."""
-    rows = 500_000_000
-    program, shard = compiled("imagenet_resnet18", rows), rows / CARDS * 128 * 4
-    assert shard < program.memory < 1.1 * shard and 0 < program.traffic < 0.5 * shard
 
 
 def test_the_check_finds_a_step_that_copies_the_bank(monkeypatch):

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support import (
+    ROOT,
     SMOOTH,
     assert_same,
     finish,
@@ -91,11 +92,12 @@ def test_no_worker_process_outlives_the_trainer(pictures, tmp_path, how):
 def test_a_failed_write_exits_with_the_cause_and_keeps_the_last_checkpoint(cli, pictures, trained):
     cli(*train(pictures, "run", {"train.stop_after_steps": 3, "checkpoint.keep": 1}))
     program = """
-import resource, instdisc_jax.cli
+import os, resource, sys
 resource.setrlimit(resource.RLIMIT_FSIZE, (512_000, 512_000))
-instdisc_jax.cli.run()
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
-    process = spawn(*train(pictures, "run", {"checkpoint.keep": 1}), program=program)
+    command = ROOT / "main.py", *train(pictures, "run", {"checkpoint.keep": 1})
+    process = spawn(*command, program=program, fresh=True)
     log = finish(process, status=1)[0].err
     last_line = log.splitlines()[-1]
     assert "Traceback" not in log

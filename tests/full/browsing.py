@@ -219,6 +219,8 @@ class User:
                 pointer.create_pointer_move(0, round(x), round(y), "viewport")
                 if number == 0:
                     pointer.create_pointer_down(button=0)
+            # Lifted on the move, it would start a fling, and the next tap would only stop that.
+            pointer.create_pause(0.15)
             pointer.create_pointer_up(0)
         actions.perform()
 

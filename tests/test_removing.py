@@ -15,6 +15,7 @@ from PIL.PngImagePlugin import PngInfo
 from instdisc_jax.data.split import Split
 from instdisc_jax.duplicates import decide, lettering
 from instdisc_jax.duplicates.companions import Companions
+from instdisc_jax.duplicates.kinds import Kind
 
 PHOTO = photo(0)
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -35,7 +36,7 @@ def files(copy, kept, paths=NOWHERE):
 
 def loss(copy, kept, paths=NOWHERE):
     """Returns the reason for review, given the two files' bytes."""
-    return decide.loss(*files(copy, kept, paths), "resized", Companions())
+    return decide.loss(*files(copy, kept, paths), Kind.RESIZED, Companions())
 
 
 def jpeg(kind, content, **options):
@@ -193,8 +194,8 @@ def test_a_file_saved_again_at_about_its_quality_is_no_original_though_it_is_lon
     first = saved("JPEG", quality=83, optimize=True)
     again = saved("JPEG", Image.open(io.BytesIO(first)), quality=82)
     assert len(again) > len(first)
-    assert decide.is_original(*files(first, again), "resized")
-    assert not decide.is_original(*files(again, first), "resized")
+    assert decide.is_original(*files(first, again), Kind.RESIZED)
+    assert not decide.is_original(*files(again, first), Kind.RESIZED)
 
 
 def test_a_faint_spot_counts_where_the_rest_is_exact():

@@ -38,8 +38,8 @@ def as_list(given: Any) -> list[Any]:
 
 class _RaisingSplit(Split):
     def note(self, failures: dict[int, str]) -> None:
-        for row, reason in failures.items():
-            raise InputError(f"Cannot read {self.ids[row]}: {reason}.")
+        if failures:
+            raise InputError(f"Cannot read {self.ids[min(failures)]}: {failures[min(failures)]}.")
 
 
 def _names(pictures: list[Any]) -> list[str]:

@@ -16,6 +16,7 @@ from instdisc_jax.data import crops
 from instdisc_jax.data.split import Picture
 from instdisc_jax.duplicates import align, edits, propose
 from instdisc_jax.duplicates.align import IDENTITY, Planes, Warp
+from instdisc_jax.duplicates.kinds import Kind
 from instdisc_jax.gallery import sketches
 from instdisc_jax.gallery.sketches import CONTENT, SIDE, WHOLE
 
@@ -23,16 +24,13 @@ LONG_SIDE = 640  # The most at which pictures are compared, after a quick look a
 _GLANCE = 96  # this size, at which fine print flickers and so counts for less.
 _ALIGNING = 288  # The most at which they are slid into place.
 THRESHOLD = 0.9
-IDENTICAL = "identical"
-UNEDITED = ("saved again", "resized", "squashed")  # Kinds that change only the size or the file.
 _MARKABLE = 0.4  # The correlation of two sketches from which to look for a watermark.
-TRIMMED = "trimmed"  # At one pair of sides.
 _PATCH = 9, 9
 _NOISE = 1000  # In squared levels: what a patch with no detail is measured against.
 _LOSSLESS = 0.25  # Of the tolerance, where neither file has compression's noise.
 _LEVELS = np.arange(0, 257, 16)  # At which a change of tone is measured.
 _MAX_GAIN, _MAX_OFFSET = 1.45, 16
-_TURNS = ("", "mirrored", "mirrored", "turned", "mirrored", "turned", "turned", "mirrored")
+_QUARTER_TURNS = 3, 5, 6  # Of `turned`. The others but 0 mirror.
 # Of two readings that fit as well, the simpler is right.
 _SIMPLER = 0.005 * (np.arange(8) == 0) + 0.005 * np.array([[1, 0], [0, 0]])[..., None]
 
@@ -50,8 +48,8 @@ def turned(x: np.ndarray, turn: int) -> np.ndarray:
     return np.ascontiguousarray(x[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1])
 
 
-def kind_of_copy(first: Candidate, second: Candidate, threshold: float) -> str:
-    """Returns what was done to the first to make the second, or "" if that is no copy."""
+def kind_of_copy(first: Candidate, second: Candidate, threshold: float) -> Kind:
+    """Returns what was done to the first to make the second, if that is a copy."""
     a, b = first.notes["sketches"], second.notes["sketches"]
     scores = (
         propose.correlations_by_turn(propose.spectra(a)[:, None], propose.spectra(b)) + _SIMPLER
@@ -68,9 +66,9 @@ def kind_of_copy(first: Candidate, second: Candidate, threshold: float) -> str:
     if unturned >= _MARKABLE and threshold <= THRESHOLD and (kind := _marked(sides)):
         return kind
     if scores[WHOLE, WHOLE].max() > propose.ALIGNED:  # A crop would have moved the detail.
-        return ""
+        return Kind.NO_COPY
     warp = align.by_sketches(a[WHOLE], b[WHOLE])
-    return "" if warp is None else _confirmed(sides, [WHOLE, WHOLE], 0, warp, threshold)
+    return Kind.NO_COPY if warp is None else _confirmed(sides, [WHOLE, WHOLE], 0, warp, threshold)
 
 
 def _at_one_size(first: Picture, second: Picture, long_side: int) -> list[Picture]:
@@ -80,29 +78,29 @@ def _at_one_size(first: Picture, second: Picture, long_side: int) -> list[Pictur
     return [crops.smooth(x, *size) for x in (first, second)]
 
 
-def _marked(sides: tuple[Candidate, Candidate]) -> str:
-    """Returns the kind if one picture is the other under a mark, and else ""."""
+def _marked(sides: tuple[Candidate, Candidate]) -> Kind:
+    """Returns the kind if one picture is the other under a mark."""
     if min(side.notes["size"].max() for side in sides) < edits.MIN_MARKED_SIDE:
-        return ""
+        return Kind.NO_COPY
     textures = propose.texture(np.stack([side.notes["sketches"][WHOLE] for side in sides]))
     if align.cosine(*textures.reshape(2, -1)) < _MARKABLE:
-        return ""
+        return Kind.NO_COPY
     first, second = (side.pixels() for side in sides)
     return edits.marked_version(*_at_one_size(first, second, LONG_SIDE))
 
 
-def _grey(sides: tuple[Candidate, Candidate], threshold: float) -> str:
-    """Returns the kind if one picture is the other in grey, and else ""."""
+def _grey(sides: tuple[Candidate, Candidate], threshold: float) -> Kind:
+    """Returns the kind if one picture is the other in grey."""
     first, second = (side.pixels() for side in sides)
     if edits.is_grey(first) == edits.is_grey(second):
-        return ""
-    kind = edits.GREY if edits.is_grey(second) else edits.COLOURED
-    pair = (first, second) if kind == edits.GREY else (second, first)
+        return Kind.NO_COPY
+    kind = Kind.GREY if edits.is_grey(second) else Kind.IN_COLOUR
+    pair = (first, second) if kind == Kind.GREY else (second, first)
     coloured, plain = _at_one_size(*pair, LONG_SIDE)
     if (converted := edits.grey_version(coloured, plain)) is None:
-        return ""
+        return Kind.NO_COPY
     a, b = converted.astype("f4"), plain[..., :1].astype("f4")
-    return kind if _likeness(a, b, np.ones(a.shape[:2], bool), 1)[0] >= threshold else ""
+    return kind if _likeness(a, b, np.ones(a.shape[:2], bool), 1)[0] >= threshold else Kind.NO_COPY
 
 
 def _part(side: Candidate, part: int) -> tuple[Picture, Float[np.ndarray, "2"]]:
@@ -114,8 +112,8 @@ def _part(side: Candidate, part: int) -> tuple[Picture, Float[np.ndarray, "2"]]:
 
 def _confirmed(
     sides: tuple[Candidate, Candidate], parts: list[int], turn: int, warp: Warp, threshold: float
-) -> str:
-    """Compares the pixels under one guess at the alignment. Returns the kind of copy, or ""."""
+) -> Kind:
+    """Compares the pixels under one guess at the alignment. Returns the kind of copy."""
     (first, first_share), (second, second_share) = map(_part, sides, parts)
     second = turned(second, turn)
     shared = np.minimum(first.shape[1::-1], second.shape[1::-1])
@@ -147,38 +145,38 @@ def _confirmed(
             or shared.max() > _ALIGNING
             and not check(_ALIGNING, 8 * slack)[0]
         ):
-            return ""
+            return Kind.NO_COPY
         same, brightening = matches(glance=uncut)
     if not same:
-        return ""
+        return Kind.NO_COPY
 
     order = slice(None, None, -1 if turn & 4 else 1)
     shown = second_share[order] * warp.diagonal()[:2] / first_share  # Below 1 if it has more.
     scale = shown * sides[1].notes["size"][order] / sides[0].notes["size"]
-    kinds = _TURNS[turn], _framing(shown), _scaling(scale), _lighting(brightening)
-    return ", ".join(filter(None, kinds)) or "saved again"
+    turning = Kind.TURNED if turn in _QUARTER_TURNS else Kind.MIRRORED if turn else Kind(0)
+    return turning | _framing(shown) | _scaling(scale) | _lighting(brightening) or Kind.SAVED_AGAIN
 
 
-def _framing(shown: Float[np.ndarray, "2"]) -> str:
+def _framing(shown: Float[np.ndarray, "2"]) -> Kind:
     """Names a change of frame. Bars change one side alone, and by much."""
     least, most = sorted(np.abs(np.log(shown)))
     if least < 0.03 and most > 0.06:
-        return "letterboxed" if shown.prod() < 1 else TRIMMED
+        return Kind.LETTERBOXED if shown.prod() < 1 else Kind.TRIMMED
     if shown.prod() < 0.94:
-        return "less cropped"
-    return "cropped" if shown.prod() > 1.06 else ""
+        return Kind.LESS_CROPPED
+    return Kind.CROPPED if shown.prod() > 1.06 else Kind(0)
 
 
-def _scaling(scale: Float[np.ndarray, "2"]) -> str:
+def _scaling(scale: Float[np.ndarray, "2"]) -> Kind:
     if abs(np.log(scale[0] / scale[1])) > 0.06:
-        return "squashed"
-    return "resized" if abs(scale[0] - 1) > 0.03 else ""
+        return Kind.SQUASHED
+    return Kind.RESIZED if abs(scale[0] - 1) > 0.03 else Kind(0)
 
 
-def _lighting(brightening: float) -> str:
+def _lighting(brightening: float) -> Kind:
     if abs(brightening) <= 4:
-        return ""
-    return "brighter" if brightening > 0 else "darker"
+        return Kind(0)
+    return Kind.BRIGHTER if brightening > 0 else Kind.DARKER
 
 
 def _tone_matched(dark: Planes, light: Planes) -> Planes:

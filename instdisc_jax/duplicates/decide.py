@@ -15,8 +15,9 @@ from PIL import Image, ImageOps
 
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture, Split
-from instdisc_jax.duplicates import compare, contents, detail, edits, lettering
+from instdisc_jax.duplicates import contents, detail, lettering
 from instdisc_jax.duplicates.companions import Companions
+from instdisc_jax.duplicates.kinds import UNEDITED, Kind
 
 THREADS = 4  # The most that decide at once. Each holds several pictures at full size.
 MAX_PIXELS = 110_000_000
@@ -115,15 +116,15 @@ def may_hold(file: File, copy: File) -> bool:
     return larger or file.contents.digest == copy.contents.digest
 
 
-def is_original(file: File, rival: File, kind: str) -> bool:
+def is_original(file: File, rival: File, kind: Kind) -> bool:
     """Returns whether `rival`, though of higher priority, was made from `file`.
 
     `kind` says what `file` is beside `rival`.
     """
     as_authentic = _provenance(file) >= _provenance(rival)
-    if kind in (edits.COLOURED, edits.UNMARKED):
+    if kind in (Kind.IN_COLOUR, Kind.UNMARKED):
         return as_authentic
-    if kind not in compare.UNEDITED or max(file.area, rival.area) > MAX_PIXELS:
+    if kind not in UNEDITED or max(file.area, rival.area) > MAX_PIXELS:
         return False
     if file.area > 2 * rival.area:  # The rival may be a thumbnail that kept the capture data.
         return detail.extra_detail(_pixels(file), _pixels(rival)) > detail.SHARP
@@ -144,7 +145,7 @@ def _coarseness(file: File) -> float:
     return float(np.mean(list(tables.values()))) if tables else float(not file.contents.lossless)
 
 
-def loss(copy: File, kept: File, kind: str, companions: Companions) -> str:
+def loss(copy: File, kept: File, kind: Kind, companions: Companions) -> str:
     """Returns what removing `copy` would lose while `kept` stays, in words, or "" for nothing."""
     if reason := _lost_place(copy, kept, companions):
         return reason
@@ -185,10 +186,10 @@ def _lost_contents(copy: contents.Contents, kept: contents.Contents) -> str:
     return copy.undecoded
 
 
-def _lost_pixels(copy: File, kept: File, kind: str) -> str:
-    if kind in (edits.MARKED, edits.UNMARKED):
+def _lost_pixels(copy: File, kept: File, kind: Kind) -> str:
+    if kind in (Kind.MARKED, Kind.UNMARKED):
         return "a part of it differs, as with a watermark or a caption"
-    if kind not in compare.UNEDITED:
+    if kind not in UNEDITED:
         return f"it is another version ({kind})"
     if max(copy.area, kept.area) > MAX_PIXELS:
         return f"above {MAX_PIXELS // 10**6} megapixels, pictures are not compared at full size"

@@ -5,10 +5,8 @@ import numpy as np
 from jaxtyping import Float
 
 from instdisc_jax.data.split import Picture
+from instdisc_jax.duplicates.kinds import Kind
 from instdisc_jax.gallery.sketches import grey
-
-GREY, COLOURED = "grey", "in colour"  # What the second picture is, beside the first.
-MARKED, UNMARKED = "marked", "unmarked"
 
 _GREY_WEIGHTS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3] * 3], "f4")
 _COLOURLESS = 4  # Levels between a pixel's channels.
@@ -55,33 +53,33 @@ def _slopes(plane: Plane) -> list[Plane]:
     return [cv2.blur(np.abs(slope), _PATCH) for slope in np.gradient(plane)]
 
 
-def marked_version(first: Picture, second: Picture) -> str:
-    """Returns MARKED or UNMARKED if something was laid over part of one picture, and else "".
+def marked_version(first: Picture, second: Picture) -> Kind:
+    """Returns MARKED or UNMARKED if something was laid over part of one picture.
 
     Two screenshots or forms also agree but for a part. There, little detail lies outside that
     part, or each has ink that the other lacks.
     """
     if min(first.shape[:2]) < _PATCH[0]:
-        return ""
+        return Kind.NO_COPY
     a, b = _blurred(grey(first)), _blurred(grey(second))
     changed = np.abs(b - a) > _CHANGED
     if not 0 < changed.mean() < _MAX_OVERLAID:
-        return ""
+        return Kind.NO_COPY
     lightened = (b > a)[changed].mean()
     one_way = max(lightened, 1 - lightened) > 0.95
     on_plain_ground = (np.abs(a - np.median(a)) < 3).mean() > 0.3
     if not one_way and (on_plain_ground or changed.mean() > _MAX_COVERED):
-        return ""
+        return Kind.NO_COPY
 
     near = cv2.dilate(changed.view("u1"), np.ones((5, 5), "u1")).view(bool)
     slopes = _slopes(a), _slopes(b)
     shared_detail = ~near & (np.minimum.reduce([*slopes[0], *slopes[1]]) > _TEXTURED / 2)
     if shared_detail.sum() < max(changed.sum() / 2, 0.05 * changed.size):
-        return ""
+        return Kind.NO_COPY
     colours = (_blurred(x) for x in np.broadcast_arrays(first, second))
     if np.abs(np.subtract(*colours))[shared_detail].mean() > _CHANGED / 4:
-        return ""
+        return Kind.NO_COPY
     # A mark adds edges along its outline.
     outline = near & ~cv2.erode(changed.view("u1"), np.ones((5, 5), "u1")).view(bool)
     edges = [np.hypot(*np.gradient(x))[outline].sum() for x in (a, b)]
-    return MARKED if edges[1] > edges[0] else UNMARKED
+    return Kind.MARKED if edges[1] > edges[0] else Kind.UNMARKED

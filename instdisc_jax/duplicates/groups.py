@@ -31,7 +31,7 @@ Files = dict[int, decide.File]  # By the matcher's numbers. Empty if the picture
 class Member(NamedTuple):
     gallery: Collection
     row: int
-    kind: str = ""  # Of copy; none for the first of a group.
+    kind: str = ""  # Of copy, in words; none for the first of a group.
     action: str = KEEP
     reason: str = ""  # For the action, in words; none for the first of a group.
 
@@ -234,7 +234,9 @@ def _with_actions(
 
     def against_first(pair: tuple[int, int]) -> None:
         n, reason = pair[1], loss(*pair)
-        members[n] = members[n]._replace(kind=matcher.kind(*pair), action=REVIEW, reason=reason)
+        members[n] = members[n]._replace(
+            kind=str(matcher.kind(*pair)), action=REVIEW, reason=reason
+        )
         if not reason:
             members[n] = removed(*pair)
 

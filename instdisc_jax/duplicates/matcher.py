@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from instdisc_jax.data.workers import cores
 from instdisc_jax.duplicates import compare
+from instdisc_jax.duplicates.kinds import Kind
 from instdisc_jax.duplicates.propose import Proposer
 from instdisc_jax.gallery.collection import Collection
 
@@ -43,21 +44,21 @@ class Matcher:
         self.rows, self._threshold = rows, threshold
         runs = itertools.groupby(rows, operator.itemgetter(0))
         self.notes = np.concatenate([x.notes[[row for _, row in own]] for x, own in runs])
-        self._kinds: dict[Pair, str] = {}
+        self._kinds: dict[Pair, Kind] = {}
         self._pixels = functools.lru_cache(_OPEN)(
             lambda n: rows[n][0].picture(rows[n][1], compare.LONG_SIDE)
         )
 
-    def kind(self, first: int, second: int) -> str:
-        """Returns what kind of copy of the first the second is, or "" if it is none."""
+    def kind(self, first: int, second: int) -> Kind:
+        """Returns what kind of copy of the first the second is."""
         if (first, second) not in self._kinds:
             try:
                 self._kinds[first, second] = self._compare(first, second)
             except OSError:  # One has just gone, so the other is all that there is.
-                self._kinds[first, second] = ""
+                self._kinds[first, second] = Kind.NO_COPY
         return self._kinds[first, second]
 
-    def _compare(self, *pair: int) -> str:
+    def _compare(self, *pair: int) -> Kind:
         first, second = (
             compare.Candidate(self.notes[n], functools.partial(self._pixels, n)) for n in pair
         )
@@ -65,7 +66,7 @@ class Matcher:
             # Either file may have been replaced since its digest was stored.
             rows = (self.rows[n] for n in pair)
             if len({bytes(x.pictures.read(row)) for x, row in rows if x.pictures}) < 2:
-                return compare.IDENTICAL
+                return Kind.IDENTICAL
         return compare.kind_of_copy(first, second, self._threshold)
 
     def matches(self, pairs: Iterable[Pair]) -> list[Pair]:
@@ -85,7 +86,7 @@ class Matcher:
         notes = self.notes[[n, other]]
         shares = (notes["box"][:, 2:] - notes["box"][:, :2]).prod(1)
         content = shares * notes["size"].prod(1, dtype=np.int64)
-        barred = compare.TRIMMED in self.kind(n, other) and shares[0] < 0.95 * shares[1]
+        barred = Kind.TRIMMED in self.kind(n, other) and shares[0] < 0.95 * shares[1]
         return barred and content[0] < 1.1 * content[1]
 
 

@@ -28,8 +28,7 @@ def get_config() -> ConfigDict:
     config.loss.temperature = 0.1
     config.loss.negatives = 1024
     config.loss.shared_negatives = True
-    config.loss.bank_weight = 0.5
-    config.loss.batch_weight = 1.0
+    config.loss.bank_weight = config.loss.batch_weight = AUTO  # 0.5 and 1; your own loss is alone.
     config.optim.name = "muon"
     config.optim.learning_rate = config.optim.weight_decay = AUTO
     config.optim.schedule = "linear"

@@ -1,6 +1,6 @@
 """InstDisc (Wu et al., CVPR 2018): image embeddings without labels.
 
-The names in `__all__`, here and in `method`, are the public interface. The rest is internal.
+The names in `__all__`, here and in `method` and `models`, are public. The rest is internal.
 """
 
 import importlib
@@ -8,9 +8,11 @@ from typing import Any
 
 # Imported on first use, so that `instdisc --help` does not wait for JAX.
 _MODULES = {
+    "compare": "api.comparing",
     "Encoder": "gallery.encoder",
     "Framing": "data.crops",
     "Gallery": "api.gallery",
+    "import_run": "api.training",
     "InputError": "errors",
     "knn_predict": "evaluate.knn",
     "load": "api.run",
@@ -19,6 +21,10 @@ _MODULES = {
     "train": "api.training",
 }
 __all__ = list(_MODULES)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 import time
 from typing import Any
 
@@ -24,7 +25,9 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._cure = cure  # For divergence.
         self._batch_size, self._start, self._stop = batch_size, steps.start, steps.stop
         layout = "{percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}"
-        quiet = None if devices.is_first_host() else True
+        quiet = None if devices.is_first_host() else True  # With None, only a terminal shows it.
+        if not quiet and "ipykernel" in sys.modules:  # A notebook can redraw it too.
+            quiet = False
         self._bar = tqdm(
             initial=steps.start, total=steps.stop, bar_format=layout, disable=quiet, smoothing=0.05
         )

@@ -39,6 +39,7 @@ from instdisc_jax.method import hardware  # noqa: E402
 from instdisc_jax.settings.keys import KEYS  # noqa: E402
 from instdisc_jax.training import recipe  # noqa: E402
 
+FREE = {name for name, key in KEYS.items() if key.free}
 UNPATCHED = "tiny", "swift", "outside:smooth"  # Models whose layers no test changes.
 
 
@@ -74,7 +75,7 @@ def shared_steps():
     build, built = recipe.build_step, {}
 
     def build_once(settings, count):
-        fixed = tuple(x for key, x in settings.flat().items() if not KEYS[key].free)
+        fixed = tuple(x for x in settings.flat().items() if x[0] not in FREE)
         key = fixed, count, id(hardware.current())
         if key not in built or settings.model.name not in UNPATCHED:
             built[key] = build(settings, count)

@@ -49,7 +49,7 @@ def test_an_embedding_depends_on_neither_its_batch_nor_how_it_is_given(trained, 
     grey = images[0][..., 0]
     np.testing.assert_allclose(*run.embed([grey, np.dstack([grey] * 3 + [grey | 255])]), atol=1e-6)
     assert run.embed([]).shape == (0, 32)
-    for wrong, words in ([images[0] / 255], "not float64"), (["gone.jpg"], "Cannot read gone.jpg"):
+    for wrong, words in ([images[0] / 255], "is float64"), (["gone.jpg"], "Cannot read gone.jpg"):
         with pytest.raises(instdisc_jax.InputError, match=words):
             run.embed(wrong)
 

@@ -66,7 +66,7 @@ def test_what_is_loaded_ahead_stays_within_the_bound_whatever_the_batch(monkeypa
         return np.full((8, 8, 3), row % 251, np.uint8)
 
     split, using = Split(Numbered("", 10**5), read), workers.Workers(8)
-    batches = loading.centres(split, range(10**5), (999, 8, 8, 3), using)
+    batches = loading.each(split, range(10**5), (999, 8, 8, 3), using, lambda x: x.pixels())
     np.testing.assert_array_equal(next(batches).pixels[:, 0, 0, 0], np.arange(999) % 251)
     wait_until(lambda: len(rows) > 999)
     time.sleep(0.3)  # For it to go past the bound, if it would.

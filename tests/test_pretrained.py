@@ -96,7 +96,7 @@ def test_without_a_network_a_cached_model_works_and_another_is_named(cli, hub, m
     assert "must be hf:OWNER/NAME" in cli("import", "hf:a/b/c", "--workdir=x", status=2).err
     hub.shutdown()
     hub.server_close()
-    cli("import", "hf:owner/name", "--workdir=second")
+    assert instdisc_jax.import_run("hf:owner/name", "second").step == 0
     first, second = map(instdisc_jax.load, ("first", "second"))
     assert_same(first.params, second.params)
     data = first.config.data

@@ -106,7 +106,7 @@ def test_arrays_from_python_train_as_the_folder(cli, rows, trained):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (np.zeros((4, 8, 8, 3)), "not float64"),
+        (np.zeros((4, 8, 8, 3), complex), "not complex128"),
         ([], "holds no pictures"),
         ({"images": np.zeros((2, 8, 8), np.uint8), "splits": ["val", "test"]}, "but no train"),
         ({"x": []}, "has x; give images"),

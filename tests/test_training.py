@@ -254,7 +254,7 @@ def test_every_preset_is_valid_and_trains_against_the_bank():
     for path in (ROOT / "configs").glob("[!_]*.py"):
         config = instdisc_jax.preset(path)
         validate(config)
-        assert config.loss.bank_weight > 0 and config.loss.name != "parametric"
+        assert config.loss.bank_weight != 0 and config.loss.name != "parametric"
 
 
 def test_help_imports_nothing_heavy():

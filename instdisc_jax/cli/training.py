@@ -16,7 +16,7 @@ _KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epoc
 def add_commands(commands: Any) -> None:
     train = commands.add_parser("train", help="train a run, or go on with it", epilog=_KEYS)
     train.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE)
-    train.add_argument("--config", metavar="FILE|PRESET", help="default: auto, adapt or demo")
+    train.add_argument("--config", metavar="FILE|PRESET|RUN", help="default: auto, adapt or demo")
     train.add_argument("--workdir", metavar="DIR", help="default: runs/PRESET-SOURCE")
     train.add_argument("--init", metavar="RUN|hf:OWNER/NAME", help="start from those weights")
     train.add_argument("--minutes", type=float, metavar="N", help="train for as long as fits")
@@ -43,7 +43,9 @@ def _name(source: str) -> str:
 
 
 def _workdir(preset: str, source: str, init: str) -> str:
-    return f"runs/{Path(preset).stem}-{_name(source)}" + (f"-from-{_name(init)}" if init else "")
+    file = Path(preset).resolve()
+    stem = file.parent.name if file.name == "run.json" else Path(preset).stem
+    return f"runs/{stem}-{_name(source)}" + (f"-from-{_name(init)}" if init else "")
 
 
 def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
@@ -77,7 +79,7 @@ def _train(options: argparse.Namespace) -> None:
     if not options.config and "data.source" not in changes:
         raise InputError("Say what to train on: instdisc train FOLDER, or --config=PRESET.")
     name = options.config or _preset_for(changes, options.workdir)
-    config = updated(preset(name), changes)
+    config = updated(preset(name, trust_code=options.trust_code), changes)
     validate(config)
     workdir = _workdir(name, config.data.source, config.init)
 

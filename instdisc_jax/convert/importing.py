@@ -15,13 +15,13 @@ from instdisc_jax.convert import cards, dialects, hub, tensor_files, torchvision
 from instdisc_jax.convert.cards import SUPPORTED
 from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.data import paths
-from instdisc_jax.data.split import Numbered
 from instdisc_jax.errors import InputError
 from instdisc_jax.models import encoder, vit
 from instdisc_jax.models.resnet import RESNETS
-from instdisc_jax.runs import checkpoint, layout
+from instdisc_jax.runs import checkpoint
 from instdisc_jax.runs.embedding import architecture
-from instdisc_jax.runs.snapshot import Pretrained
+from instdisc_jax.runs.snapshot import Pretrained, write_weights
+from instdisc_jax.settings.checks import check_channels
 from instdisc_jax.settings.keys import AUTO, HUB, Settings
 
 log = logging.getLogger(__name__)
@@ -48,12 +48,7 @@ def import_run(
         if key not in _SETTABLE or value == AUTO:
             raise InputError(f"import cannot set {key}={value}; it takes {', '.join(_SETTABLE)}.")
     settings, params, stats, bank = read(source, changes, prefix, head)
-    content: dict[str, Any] = {"params": params, "stats": stats, "bank": bank}
-    with layout.claim(path):
-        layout.write_manifest(path, layout.Manifest(settings, len(bank), {}))
-        layout.write_ids(path, Numbered("row/", len(bank)))
-        with checkpoint.Saver(path, keep=1) as saver:
-            saver.write(0, {name: x for name, x in content.items() if len(x)})
+    write_weights(path, settings, {"params": params, "stats": stats, "bank": bank})
     data, model = settings.data, settings.model
     with_bank = f" and its bank of {len(bank)} rows" if len(bank) else ""
     output = "fc layer" if model.head == "linear" else "pooled features"
@@ -88,6 +83,7 @@ def read(
     bank = all_tensors.get(_BANK, np.zeros((0, 0), np.float32))
     fits = bank.shape[1:] == (config.model.dim,) and config.model.head == "linear"
     settings = Settings.of(flatten(config))
+    check_channels(settings)
     return Pretrained(settings, *_weights(settings, tensors, source), bank if fits else bank[:0])
 
 

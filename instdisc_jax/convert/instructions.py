@@ -7,6 +7,8 @@ and needs nothing of this package.
 
 from typing import Any
 
+from instdisc_jax.method.augment import sides
+
 _OPEN = '''\
 import io
 
@@ -16,7 +18,7 @@ from PIL import Image, ImageCms, ImageOps
 
 
 def prepare(path):
-    """Returns a picture as float32 [3, {size}, {size}], RGB from 0 to 1."""
+    """Returns a picture as float32 [3, {size}, {width}], RGB from 0 to 1."""
     image = Image.open(path)
     if image.mode.startswith(("I", "F")):
         raise ValueError(f"Scale {{path}} to 8 bits first.")
@@ -31,15 +33,42 @@ def prepare(path):
 {framing}\
     return np.float32(pixels).transpose(2, 0, 1) / 255
 '''
+_OPEN_BANDS = '''\
+import numpy as np
+{imports}
+
+
+def prepare(path):
+    """Returns a TIFF's bands, or an array [H, W, C], as float32 [{channels}, {size}, {width}]."""
+    image = path if isinstance(path, np.ndarray) else tifffile.imread(path)
+    image = np.atleast_3d(image).astype(np.float32)
+    if image.shape[2] != {channels} == len(image):
+        image = image.transpose(1, 2, 0)
+    known = np.isfinite(image)
+    means = image.sum((0, 1), where=known) / np.maximum(known.sum((0, 1)), 1)
+    image = np.where(known, image, np.float32(means))
+{framing}\
+    shrinks = image.shape[0] > {size} or image.shape[1] > {width}
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    bands = image.transpose(2, 0, 1)[:{channels}]
+    return np.stack([cv2.resize(x, ({width}, {size}), interpolation=method) for x in bands])
+'''
+_CENTRAL_BANDS = """\
+    side = {crop} * min(image.shape[0], image.shape[1] / {aspect})
+    height, width = max(round(side), 1), max(round(side * {aspect}), 1)
+    top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+    image = image[top : top + height, left : left + width]
+"""
 _DRAFT = "    image.draft(None, ({side}, {side}))  # Decodes a large JPEG at a smaller size.\n"
-_CENTRAL_SQUARE = """\
-    side = max(round({crop} * min(image.size)), 1)
-    left, top = ((n - side) // 2 for n in image.size)
-    image = image.crop((left, top, left + side, top + side))
+_CENTRE = """\
+    side = {crop} * min(image.height, image.width / {aspect})
+    height, width = max(round(side), 1), max(round(side * {aspect}), 1)
+    top, left = (image.height - height) // 2, (image.width - width) // 2
+    image = image.crop((left, top, left + width, top + height))
 """
 _AREA = """\
-    method = cv2.INTER_AREA if max(image.size) > {size} else cv2.INTER_LINEAR
-    pixels = cv2.resize(np.asarray(image), ({size}, {size}), interpolation=method)
+    method = cv2.INTER_AREA if image.height > {size} or image.width > {width} else cv2.INTER_LINEAR
+    pixels = cv2.resize(np.asarray(image), ({width}, {size}), interpolation=method)
 """
 _SQUASH = "    pixels = image.resize(({size}, {size}), Image.Resampling.{filter})\n"
 _RESIZE_AND_CROP = """\
@@ -76,21 +105,27 @@ def embed(paths):
 def _prepare(data: Any, imports: list[str]) -> str:
     """Returns the imports and a function `prepare`, for a run with these `data` settings."""
     size, whole, draft = data.image_size, data.eval_fit == "whole", ""
-    if data.eval_filter == "area":
+    shape = {"size": size, "width": (width := sides(size, data.aspect)[1]), "aspect": data.aspect}
+    if data.channels:
+        imports, steps = ["cv2", "tifffile", *imports], "" if whole else _CENTRAL_BANDS
+    elif data.eval_filter == "area":
         imports = ["cv2", *imports]
-        draft = _DRAFT.format(side=round(2 * size / (1 if whole else data.eval_crop), 3))
-        steps = _AREA if whole else _CENTRAL_SQUARE + _AREA
+        draft = _DRAFT.format(
+            side=round(2 * max(size, width) / (1 if whole else data.eval_crop), 3)
+        )
+        steps = _AREA if whole else _CENTRE + _AREA
     else:
         steps = _SQUASH if whole else _RESIZE_AND_CROP
     framing = steps.format(
-        size=size,
+        **shape,
         crop=data.eval_crop,
         short=int(size / data.eval_crop + 1e-6),
         rounding="round" if data.eval_fit == "round" else "int",
         filter=data.eval_filter.upper(),
     )
     lines = "\n".join(f"import {name}" for name in imports)
-    return _OPEN.format(imports=lines, size=size, draft=draft, framing=framing)
+    text = _OPEN_BANDS if data.channels else _OPEN
+    return text.format(**shape, channels=data.channels, imports=lines, draft=draft, framing=framing)
 
 
 def for_onnx(settings: Any, file: str) -> str:
@@ -104,8 +139,10 @@ def for_torchvision(settings: Any, file: str, has_fc: bool, mirror: bool) -> str
     classes = f"num_classes={model.dim}" if has_fc else ""
     lines = [f"net = torchvision.models.{model.name}({classes})"]
     if model.stem == "small":
-        lines.append("net.conv1 = torch.nn.Conv2d(3, 64, 3, padding=1, bias=False)")
+        lines.append(f"net.conv1 = torch.nn.Conv2d({len(data.mean)}, 64, 3, padding=1, bias=False)")
         lines.append("net.maxpool = torch.nn.Identity()")
+    elif data.channels:
+        lines.append(f"net.conv1 = torch.nn.Conv2d({data.channels}, 64, 7, 2, 3, bias=False)")
     safetensors = file.lower().endswith(".safetensors")
     load = "safetensors.torch.load_file" if safetensors else "torch.load"
     lines.append(f"net.load_state_dict({load}({file!r}))")

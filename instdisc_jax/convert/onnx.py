@@ -154,8 +154,8 @@ def to_model(
     description: str,
     head: Callable[[encoder.Outputs], encoder.Outputs] = _embeddings,
 ) -> onnx.ModelProto:
-    """Returns a model from `images`, RGB from 0 to 1, to what `head` makes of the run's layers."""
-    size = run.settings.data.image_size
+    """Returns a model from `images`, RGB from 0 to 1 or bands, to `head` of the run's layers."""
+    height, width, channels = run.architecture.shape
     apply = encoder.build(
         dataclasses.replace(run.architecture, kernels=("export", "export")), training=False
     ).apply
@@ -170,7 +170,8 @@ def to_model(
         kind = helper.np_dtype_to_tensor_dtype(x.dtype)
         return helper.make_tensor_value_info(name, kind, ["batch", *x.shape[1:]])
 
-    images, weights = jax.ShapeDtypeStruct((_BATCH, 3, size, size), "f4"), (run.params, run.stats)
+    images = jax.ShapeDtypeStruct((_BATCH, channels, height, width), "f4")
+    weights = run.params, run.stats
     traced = jax.make_jaxpr(forward)(weights, images)
     outputs = list(map(value_info, names, traced.out_avals))
     graph = helper.make_graph([], "encoder", [value_info(_IMAGES.kind, images)], outputs)

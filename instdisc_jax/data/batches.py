@@ -7,16 +7,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Int, UInt8
+from jaxtyping import Bool, Int, Num
 
 from instdisc_jax import devices
-from instdisc_jax.data import crops, loading, order
+from instdisc_jax.data import bands, crops, loading, order
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.errors import RunError
 from instdisc_jax.method import Augmentation
-from instdisc_jax.method.augment import CROP_DRAWS
+from instdisc_jax.method.augment import CROP_DRAWS, sides
 
 RESIDENT_BYTES = 2**30  # A data set up to this size lives on each device.
 _WINDOW = 2048  # Training stops if most of so many images in a row are unreadable.
@@ -28,7 +28,7 @@ class Batches:
 
     split: Split
     augmentation: Augmentation  # The host makes its crops, unless `squares` has a size.
-    squares: crops.Framing  # Of what the device crops from.
+    squares: crops.Framing  # Of what the device crops from. It says which bands and aspect, too.
     channels: int
     size: int
     seed: int
@@ -36,13 +36,14 @@ class Batches:
 
     def __post_init__(self) -> None:
         count, stored = len(self.split), self.squares.size
-        side = stored or self.augmentation.image_size
-        self._shape = (1 if stored else self.augmentation.views, side, side, self.channels)
-        fits = count * np.prod(self._shape) <= RESIDENT_BYTES
+        size = sides(stored or self.augmentation.image_size, self.squares.aspect)
+        self._shape = (1 if stored else self.augmentation.views, *size, self.channels)
+        dtype = self.squares.dtype
+        fits = count * np.prod(self._shape) * dtype.itemsize <= RESIDENT_BYTES
         self.resident = bool(stored and fits and jax.process_count() == 1)
         if self.resident:
             (loaded,) = loading.each(
-                self.split, range(count), (count, *self._shape), self.workers, self.squares.__call__
+                self.split, range(count), (count, *self._shape), self.workers, self.squares, dtype
             )
             loading.require_most(self.split, loaded.valid)
             self._readable, self._table = loaded.valid, devices.replicate(_filled(loaded))
@@ -86,15 +87,17 @@ class Batches:
             def prepare(photo: Photo, place: int) -> Any:
                 if squares.size:
                     return squares(photo)
-                return crops.random_crops(photo, side, areas, draws[place])
+                photo = bands.opened(photo, squares.channels)
+                return crops.random_crops(photo, side, areas, draws[place], squares.aspect)
 
             return order.batch_at(step, count, size, seed)[0][share].tolist(), prepare
 
         shape = (len(share), *self._shape)
-        return loading.batches(self.split, plan, range(start, stop), shape, self.workers)
+        steps = range(start, stop)
+        return loading.batches(self.split, plan, steps, shape, self.workers, squares.dtype)
 
 
-def _filled(loaded: loading.Loaded) -> UInt8[np.ndarray, "n V S S C"]:
+def _filled(loaded: loading.Loaded) -> Num[np.ndarray, "n V H W C"]:
     """Returns the pixels with readable pictures in the gaps, so that BatchNorm sees no blanks."""
     good, bad = np.flatnonzero(loaded.valid), np.flatnonzero(~loaded.valid)
     if len(good):

@@ -1,50 +1,87 @@
 """The host's part in preparing an image: cutting a box out of it and resizing that."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Num
 from PIL import Image
 
+from instdisc_jax.data import bands
 from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.split import Picture
-from instdisc_jax.method.augment import crop_box
+from instdisc_jax.method.augment import crop_box, sides
+
+Samples = Num[np.ndarray, "H W C"]  # A picture's uint8, or bands in float32.
+
+_MOST_RESIZED = 4  # Channels that OpenCV averages at a time.
 
 
-def _resize(picture: Picture, width: int, height: int, method: int) -> Picture:
-    return cv2.resize(picture, (width, height), interpolation=method).reshape(height, width, -1)
+def _resize(x: Samples, width: int, height: int, method: int) -> Samples:
+    if x.shape[2] > _MOST_RESIZED:
+        parts = np.array_split(x, -(-x.shape[2] // _MOST_RESIZED), axis=2)
+        return np.dstack([_resize(part, width, height, method) for part in parts])
+    return cv2.resize(x, (width, height), interpolation=method).reshape(height, width, -1)
 
 
-def smooth(picture: Picture, width: int, height: int) -> Picture:
+def smooth(picture: Samples, width: int, height: int) -> Samples:
     shrinks = picture.shape[1] > width or picture.shape[0] > height
     return _resize(picture, width, height, cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
-def centre(photo: Photo, size: int, share: float = 1.0) -> UInt8[np.ndarray, "S S C"]:
-    """Returns the central square whose side is `share` of the short side."""
+def centre(photo: Photo, size: int, share: float = 1.0, aspect: float = 1.0) -> Samples:
+    """Returns the central box of that aspect, whose sides are `share` of the largest's."""
     # Leaving the last halving to the resize gives a JPEG the same result as a PNG.
-    picture = photo.pixels(share * min(photo.height, photo.width) / size / 2)
+    wanted = sides(size, aspect)
+    picture = photo.samples(share * min(photo.height, photo.width) / max(wanted) / 2)
     height, width = picture.shape[:2]
-    side = max(round(share * min(height, width)), 1)
-    top, left = (height - side) // 2, (width - side) // 2
-    return smooth(picture[top : top + side, left : left + side], size, size)
+    side = share * min(height, width / aspect)
+    tall, wide = max(round(side), 1), max(round(side * aspect), 1)
+    top, left = (height - tall) // 2, (width - wide) // 2
+    return smooth(picture[top : top + tall, left : left + wide], *wanted[::-1])
 
 
-class Framing(NamedTuple):
-    """How a picture becomes the square that is embedded: the config's `data.eval_` keys."""
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """How a picture becomes the array that is embedded: mostly the `data.eval_` keys."""
 
-    size: int
+    size: int  # The height.
     crop: float = 1.0
     fit: str = "whole"
     filter: str = "area"
+    aspect: float = 1.0  # Width over height.
+    channels: int = 0  # Of bands; 0 for RGB.
+    shown: tuple[bands.Shown, ...] = dataclasses.field(default=(), compare=False)
 
-    def __call__(self, photo: Photo) -> UInt8[np.ndarray, "S S C"]:
-        size = self.size
+    def __iter__(self) -> Iterator[Any]:
+        """Yields what the array depends on, by which stored embeddings are found."""
+        yield from (self.size, self.crop, self.fit, self.filter)
+        if self.aspect != 1 or self.channels:
+            yield from (float(self.aspect), self.channels)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return *sides(self.size, self.aspect), self.channels or 3
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if self.channels else np.uint8)
+
+    def viewed(self, photo: Photo) -> Photo:
+        """Returns the photo to show to a person: of bands, the `shown` ones."""
+        if not self.shown:
+            return photo
+        return Photo(bands.as_rgb(bands.opened(photo, self.channels).samples(), self.shown))
+
+    def __call__(self, photo: Photo) -> Samples:
+        photo, size, (height, width, _) = bands.opened(photo, self.channels), self.size, self.shape
         if self.filter == "area" and self.fit == "whole":
-            return smooth(photo.pixels(min(photo.height, photo.width) / size / 2), size, size)
+            shrink = min(photo.height, photo.width) / max(height, width) / 2
+            return smooth(photo.samples(shrink), width, height)
         if self.filter == "area":
-            return centre(photo, size, self.crop)
+            return centre(photo, size, self.crop, self.aspect)
         # A pretrained model's own steps, to the pixel: the resize comes before the crop.
         picture, short = photo.pixels(), int(size / self.crop + 1e-6)
         image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
@@ -72,11 +109,17 @@ def shrunken(photo: Photo, short_side: int) -> Picture:
 
 
 def random_crops(
-    photo: Photo, size: int, areas: tuple[float, float], draws: Float[np.ndarray, "V draws"]
-) -> list[UInt8[np.ndarray, "S S C"]]:
+    photo: Photo,
+    size: int,
+    areas: tuple[float, float],
+    draws: Float[np.ndarray, "V draws"],
+    aspect: float = 1.0,
+) -> list[Samples]:
     """Returns a crop for each row of uniform numbers, from a single decoding."""
-    boxes = [crop_box(row, *areas, photo.height / photo.width).tolist() for row in draws]
-    picture = photo.pixels(min(min(b[2] * photo.height, b[3] * photo.width) for b in boxes) / size)
+    boxes = [crop_box(row, *areas, aspect * photo.height / photo.width).tolist() for row in draws]
+    rows, columns = sides(size, aspect)
+    shrinks = (min(b[2] * photo.height / rows, b[3] * photo.width / columns) for b in boxes)
+    picture = photo.samples(min(shrinks))
     height, width = picture.shape[:2]
     if (height - width) * (photo.height - photo.width) < 0:  # It was stored on its side.
         boxes = [(left, top, wide, tall) for top, left, tall, wide in boxes]
@@ -85,6 +128,6 @@ def random_crops(
         y, x = int(top * height), int(left * width)
         crop = picture[y : y + max(round(tall * height), 1), x : x + max(round(wide * width), 1)]
         # Bilinear sampling is far quicker, and skips no pixel until it shrinks by 2.
-        method = cv2.INTER_AREA if max(crop.shape[:2]) > 2 * size else cv2.INTER_LINEAR
-        crops.append(_resize(crop, size, size, method))
+        large = crop.shape[0] > 2 * rows or crop.shape[1] > 2 * columns
+        crops.append(_resize(crop, columns, rows, cv2.INTER_AREA if large else cv2.INTER_LINEAR))
     return crops

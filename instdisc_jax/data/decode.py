@@ -9,6 +9,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from jaxtyping import Num
 from PIL import Image, ImageOps
 
 from instdisc_jax.data import deep, profiles
@@ -17,7 +18,7 @@ from instdisc_jax.data.split import Picture, Stored
 MAX_PIXELS = 250_000_000
 _REDUCED = {1: 0, 2: 16, 4: 32, 8: 64}  # OpenCV's IMREAD_REDUCED flags, by factor.
 _SIGNATURE = re.compile(rb"\xff\xd8|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
-_DAMAGED = "it is damaged or cut short"
+DAMAGED = "it is damaged or cut short"
 
 HEIC = ("heic", "heif", "hif")
 READABLE = tuple("jpg jpeg jpe jfif png gif bmp webp avif tif tiff jp2 pbm pgm ppm pnm".split())
@@ -73,7 +74,7 @@ class Photo:
             raise Unreadable(too_large) from error
         except Exception as error:  # Pillow's plugins raise all kinds.
             if _SIGNATURE.match(stored):
-                raise Unreadable(_DAMAGED) from error
+                raise Unreadable(DAMAGED) from error
             raise Unreadable("it is not a picture" if stored else "it is empty") from error
         self.width, self.height = self._header.size  # As stored, which may be on its side.
         if self.width * self.height > MAX_PIXELS:
@@ -98,15 +99,23 @@ class Photo:
     def pixels(self, shrink: float = 1) -> Picture:
         """Decodes at full size, or up to `shrink` times smaller where that is quicker."""
         if not isinstance(self.stored, bytes):
-            return self.stored
+            return (
+                profiles.flattened(self.stored)
+                if is_picture(self.stored)
+                else likeness(self.stored)
+            )
         jpeg = self._header.format in ("JPEG", "MPO")
         step = max(n for n in _REDUCED if n == 1 or jpeg and n <= shrink)
         if self._decoded is None or self._decoded[0] > step:
             try:
                 self._decoded = step, self._jpeg(self.stored, step) if jpeg else self._other()
             except Exception as error:
-                raise Unreadable(_DAMAGED) from error
+                raise Unreadable(DAMAGED) from error
         return self._decoded[1]
+
+    def samples(self, shrink: float = 1) -> Num[np.ndarray, "H W C"]:
+        """Returns what an encoder is to see, which for `bands.Bands` is not their `pixels`."""
+        return self.pixels(shrink)
 
     def _jpeg(self, content: bytes, step: int) -> Picture:
         profile, mode = self._header.info.get("icc_profile"), self._header.mode
@@ -129,12 +138,15 @@ class Photo:
             samples = deep.Samples(np.asarray(image)[..., None], "L", white)
             image, self.advice = deep.to_8_bits(samples, self._white_level)
         profile = self._header.info.get("icc_profile")
-        return opaque(profiles.converted(ImageOps.exif_transpose(image), profile))
+        return profiles.opaque(profiles.converted(ImageOps.exif_transpose(image), profile))
 
 
-def opaque(image: Image.Image) -> Picture:
-    """Returns RGB pixels, laid on a grey against which both black and white drawings show."""
-    if image.has_transparency_data:
-        ground = Image.new("RGBA", image.size, (128, 128, 128, 255))
-        image = Image.alpha_composite(ground, image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+def is_picture(array: Num[np.ndarray, "H W C"]) -> bool:
+    """Returns whether the array may be grey, RGB or RGBA."""
+    return array.dtype == np.uint8 and array.shape[2] in (1, 3, 4)
+
+
+def likeness(values: Num[np.ndarray, "H W C"]) -> Picture:
+    """Returns the mean of any bands in grey, from black at its least to white at its most."""
+    mean = np.nan_to_num(values.mean(2, np.float64, keepdims=True), posinf=0, neginf=0)
+    return np.rint(255 * (mean - mean.min()) / (np.ptp(mean) or 1)).astype(np.uint8)

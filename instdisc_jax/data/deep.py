@@ -14,7 +14,7 @@ import tifffile
 from jaxtyping import Num
 from PIL import ExifTags, Image
 
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MIN_FILL = 1 / 4  # Of the range: what 14 bits fill of 16.
 
 
@@ -35,9 +35,10 @@ class Header(NamedTuple):
 
 def header(content: bytes) -> Header | None:
     """Returns the header of a TIFF or PNG of more than 8 bits or of bands, and else None."""
-    if content.startswith(_TIFF):
+    if content.startswith(TIFF):
         page = tifffile.TiffFile(io.BytesIO(content)).pages.first
-        if np.max(page.bitspersample) > 8 or _bands(page) > 1 and page.bitspersample == 8:
+        several = _bands(page) > 1 or page.photometric == 2 and page.samplesperpixel > 4
+        if np.max(page.bitspersample) > 8 or several and page.bitspersample == 8:
             size = page.imagewidth, page.imagelength
             return Header(size, lambda: _tiff(page), {"icc_profile": page.iccprofile})
     elif content.startswith(b"\x89PNG") and content[24] == 16:

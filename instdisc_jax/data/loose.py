@@ -25,9 +25,9 @@ def is_source(given: Any) -> bool:
     return not (suffix in (*decode.READABLE, *decode.FOREIGN) and os.path.isfile(given))
 
 
-def as_list(given: Any) -> list[Any]:
+def as_list(given: Any, channels: int = 0) -> list[Any]:
     """Returns a list of pictures, given one or several."""
-    if arrays.is_one_image(given):
+    if arrays.is_one_image(given, channels):
         return [given]
     if not isinstance(given, Iterable) or isinstance(given, bytes):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Converts pictures that carry an ICC colour profile to sRGB."""
+"""Converts pictures with an ICC colour profile, or with transparency, to plain sRGB."""
 
 import functools
 import io
@@ -43,3 +43,17 @@ def converted(image: Image.Image, profile: bytes | None) -> Image.Image:
     if image.has_transparency_data:
         result.putalpha(image.convert("RGBA").getchannel("A"))
     return result
+
+
+def opaque(image: Image.Image) -> np.ndarray:
+    """Returns RGB pixels, laid on a grey against which both black and white drawings show."""
+    if image.has_transparency_data:
+        ground = Image.new("RGBA", image.size, (128, 128, 128, 255))
+        image = Image.alpha_composite(ground, image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
+
+
+def flattened(array: np.ndarray) -> np.ndarray:
+    """Returns uint8 RGBA pixels made `opaque`, and any others as they are."""
+    is_rgba = array.dtype == np.uint8 and array.shape[2:] == (4,)
+    return opaque(Image.fromarray(array)) if is_rgba else array

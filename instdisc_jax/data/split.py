@@ -16,10 +16,12 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from instdisc_jax.data import profiles
+
 log = logging.getLogger(__name__)
 
 Picture = UInt8[np.ndarray, "H W C"]  # C is 3 for RGB, or 1 for grey.
-Stored = bytes | Picture  # An image file's content, or pixels.
+Stored = bytes | np.ndarray  # An image file's content; or [H, W, C] of pixels, or of any bands.
 
 # Bare "folders" may be an album's years or events. A "table" is any explicit record of labels.
 LabelOrigin = Literal["none", "folders", "split folders", "table"]
@@ -85,7 +87,9 @@ class Split:
         found = {}
         for row in self.spread(_FINGERPRINTED) if rows is None else rows:
             with contextlib.suppress(OSError):
-                found[str(row)] = zlib.crc32(bytes(self.read(row)))
+                stored = self.read(row)  # Stored runs have the checksums of RGBA as it is shown.
+                content = stored if isinstance(stored, bytes) else profiles.flattened(stored)
+                found[str(row)] = zlib.crc32(bytes(content))
         return found
 
     def note(self, failures: dict[int, str]) -> None:

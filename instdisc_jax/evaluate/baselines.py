@@ -5,22 +5,30 @@ from jaxtyping import Float, Int
 
 from instdisc_jax import devices
 from instdisc_jax.data import loading
+from instdisc_jax.data.crops import Framing
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.evaluate import knn, labelled, readout, results
 from instdisc_jax.gallery import voting
 from instdisc_jax.runs import embedding
 from instdisc_jax.runs.snapshot import Snapshot
+from instdisc_jax.settings.keys import Data
 
 KS = (1, 2, 3, 5, 10, 20, 50, 100, 200)
 _MOST_SIDE = 32  # Larger pictures are shrunk for the comparison of pixels.
 
 
-def pixels(split: Split, side: int) -> labelled.Examples:
-    side, rows = min(side, _MOST_SIDE), devices.host_share(len(split))
-    shape = (len(rows), side, side, loading.survey(split).channels)
-    (loaded,) = loading.centres(split, rows, shape, Workers())
-    return labelled.Examples(loaded.pixels.reshape(len(rows), -1), labelled.all_labels(split))
+def pixels(split: Split, side: int, data: Data | None = None) -> labelled.Examples:
+    """Returns the central pixels. With a run's `data`, they have its aspect and any bands."""
+    aspect, channels = (data.aspect, data.channels) if data else (1.0, 0)
+    framing = Framing(min(side, _MOST_SIDE), fit="floor", aspect=aspect, channels=channels)
+    rows = devices.host_share(len(split))
+    shape = len(rows), *framing.shape[:2], channels or loading.survey(split).channels
+    (loaded,) = loading.each(split, rows, shape, Workers(), framing, framing.dtype)
+    values = loaded.pixels
+    if data and channels:  # Else the band with the largest unit would decide.
+        values = (values - np.array(data.mean, "f4")) / np.array(data.std, "f4")
+    return labelled.Examples(values.reshape(len(rows), -1), labelled.all_labels(split))
 
 
 def accuracies(
@@ -52,7 +60,7 @@ def compare(run: Snapshot, dataset: Dataset) -> str:
     for name, embedder in encoders.items():
         train, test = (labelled.examples(embedder, split) for split in splits)
         rows[f"{name} encoder, {words}"] = accuracies(train, test, (k,), temperature)[k]
-    train, test = (pixels(x, data.image_size) for x in splits)
+    train, test = (pixels(x, data.image_size, data) for x in splits)
     ks = {k, *(labelled.usable_k(x, train.labels)[0] for x in KS)}
     by_k = accuracies(train, test, tuple(sorted(ks)), temperature)
     best = max(by_k, key=by_k.__getitem__)

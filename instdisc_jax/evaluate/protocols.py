@@ -2,13 +2,14 @@
 
 import dataclasses
 import logging
+import math
 import os
 from typing import Any
 
 import numpy as np
 
 from instdisc_jax import devices
-from instdisc_jax.data import loose
+from instdisc_jax.data import loose, paths
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import (
@@ -51,6 +52,9 @@ class Request:
     mirror: bool | None = None
     whiten: bool | None = None
     whole: bool | None = None
+    learning_rate: float | None = None
+    skip_control: bool | None = None
+    out: str | os.PathLike[str] | None = None
 
 
 def _source(data: Any) -> str | None:
@@ -86,6 +90,8 @@ def settings_of(run: Snapshot, request: Request) -> dict[str, Any]:
     allowed = {"protocol", *defaults}
     if protocol != "finetune" and not request.augment and not request.bank:
         allowed |= {"mirror", "whiten", "whole"}
+    if protocol == "finetune":
+        allowed |= {"learning_rate", "skip_control", "out"}
     if unused := given.keys() - allowed:
         raise InputError(
             f"--{min(unused).replace('_', '-')} does not apply to this --protocol={protocol}."
@@ -97,6 +103,12 @@ def settings_of(run: Snapshot, request: Request) -> dict[str, Any]:
             raise InputError(f"--{name}={asked[name]} must be {least} or more.")
     if not 0 < asked.get("label_fraction", 1) <= 1:
         raise InputError(f"--label-fraction={asked['label_fraction']} must be above 0, at most 1.")
+    if not 0 < asked.get("learning_rate", 1) < math.inf:
+        raise InputError(f"--learning-rate={asked['learning_rate']} must be above 0.")
+    if "out" in asked:
+        asked["out"] = str(out := paths.locate(asked["out"]))
+        if out.exists() and (not out.is_dir() or paths.children(out)):
+            raise InputError(f"--out={out} exists; choose a new folder for the run.")
     if (asked.get("bank") or protocol == "finetune") and asked["layer"] != defaults["layer"]:
         raise InputError(f"--layer={asked['layer']} does not apply; this uses {defaults['layer']}.")
     if not asked["data"]:
@@ -120,10 +132,13 @@ def evaluate(run: Snapshot, request: Request) -> results.Result:
     asked["data"] = dataset.source
     if asked["protocol"] == "finetune":
         options = asked["label_fraction"], asked["seed"], asked["epochs"]
-        ranked, labels, details = finetune.classify(run, dataset, *options)
+        rate, out = asked.get("learning_rate", finetune.RATE), asked.get("out")
+        more = rate, "skip_control" not in asked, paths.locate(out) if out else None
+        ranked, labels, details = finetune.classify(run, dataset, *options, *more)
         splits = [dataset.train, labelled.test_split(dataset)]
         details |= _leaks(features.embedded(run, dataset, splits, run.embedder(), "embedding"))
         method = f"Fine-tuned on {details['labels_used']} labels for {asked['epochs']} epochs"
+        method += f" at rate {rate:g}" if "learning_rate" in asked else ""
     elif leaves_one_out:
         ranked, labels, details, method = _leave_one_out(run, dataset, asked)
     else:

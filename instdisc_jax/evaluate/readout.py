@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Num
 
 from instdisc_jax import devices
 from instdisc_jax.data import loading
@@ -46,9 +46,9 @@ def discriminant(
 
 @functools.lru_cache(maxsize=2)
 def _viewer(augment: Augmentation) -> devices.Pmapped:
-    def view(number: Int[Array, ""], pixels: UInt8[Array, "b S S 3"]) -> UInt8[Array, "b S S 3"]:
+    def view(number: Int[Array, ""], pixels: Num[Array, "b H W C"]) -> Num[Array, "b H W C"]:
         views = augment(jax.random.key(number), pixels, devices.AXIS)[0]
-        return jnp.round(255 * views).astype(jnp.uint8)
+        return jnp.round(255 * views).astype(jnp.uint8) if pixels.dtype == np.uint8 else views
 
     return devices.pmap(view)
 
@@ -58,11 +58,12 @@ def _fit(s: Settings, weights: Any, split: Split) -> Weights:
     embedder = dataclasses.replace(Embedder.of(s, weights), mirror=s.augment.flip)
     side, area = s.data.image_size, max(s.augment.min_area, _LEAST_AREA)
     changes = {"image_size": side, "views": 1, "min_area": area, "max_area": 1.0}
-    view = _viewer(Augmentation.of(vars(s.augment) | changes))
+    view = _viewer(Augmentation.of(vars(s.augment) | changes | {"aspect": s.data.aspect}))
     drawn = np.random.default_rng(s.seed).permutation(len(split))[:MOST_IMAGES]
     rows = devices.take_share(np.sort(drawn), len(split)).tolist()
-    shape, found, valid = (embedder.batch_size(len(rows)), side, side, 3), [], []
-    batches = loading.each(split, rows, shape, embedder.workers, embedder.framing.__call__)
+    framing, found, valid = embedder.framing, [], []
+    shape = embedder.batch_size(len(rows)), *framing.shape
+    batches = loading.each(split, rows, shape, embedder.workers, framing, framing.dtype)
     for number, loaded in enumerate(batches):
         pixels = np.resize(loaded.pixels, shape)
         views = devices.joined(view(devices.replicate(np.int32(number)), devices.split(pixels)))

@@ -1,5 +1,6 @@
 """Trains classifiers on labelled images with fresh crops and flips, by SGD."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,18 +45,16 @@ def fit(
 
     With several `rates`, each array of params has a leading axis with a classifier for each.
     """
-    rows, side, survey = (
-        np.flatnonzero(labels >= 0),
-        run.architecture.image_size,
-        loading.survey(split),
-    )
-    stored = stored_size(side, survey.short_side)
+    rows, framing = np.flatnonzero(labels >= 0), run.embedder().framing
+    side, survey = framing.size, loading.survey(split, framing.channels)
+    stored = stored_size(side, round(survey.short_side / min(framing.aspect, 1)))
     # ImageNet's usual crops from 8% leave too little of a small image.
-    augment = Augmentation(side, bool(stored), min_area=0.08 if side > 96 else 0.5, flip=True)
+    least = 0.08 if side > 96 else 0.5
+    augment = Augmentation(side, bool(stored), min_area=least, flip=True, aspect=framing.aspect)
     size = devices.round_up(min(_BATCH_SIZE, run.settings.train.batch_size, len(rows)))
     workers, steps = run.embedder().workers, epochs * order.steps_per_epoch(len(rows), size)
     chosen = split.subset(rows)
-    squares = run.embedder().framing._replace(size=stored, crop=1.0, filter="area")
+    squares = dataclasses.replace(framing, size=stored, crop=1.0, filter="area")
     batches = Batches(chosen, augment, squares, survey.channels, size, seed, workers)
     each_rate = optax.stateless_with_tree_map(lambda u, _: (jnp.array(rates) * u.T).T)
     optimizer = optax.chain(optim.optimizer("sgd", weight_decay, sgd_momentum=0.9), each_rate)

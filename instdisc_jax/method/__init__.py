@@ -6,10 +6,10 @@ image; D numbers in an embedding; M negatives.
 
 from instdisc_jax.method import losses
 from instdisc_jax.method.arithmetic import normalize
-from instdisc_jax.method.augment import Augmentation, multi_crop
+from instdisc_jax.method.augment import Augmentation, followed_by, multi_crop
 from instdisc_jax.method.bank import Bank
 from instdisc_jax.method.losses import Loss
 from instdisc_jax.method.step import init_state, train_step
 
 __all__ = ["Augmentation", "Bank", "Loss", "init_state", "losses", "multi_crop", "normalize"]
-__all__ += ["train_step"]
+__all__ += ["followed_by", "train_step"]

@@ -1,5 +1,6 @@
 """Random views of images, on the device."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -9,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import Array, Float, PRNGKeyArray, Scalar, UInt8
+from jaxtyping import Array, Float, Num, PRNGKeyArray, Scalar
 
 from instdisc_jax.method import axis, colour
 
-Image = Float[Array, "S S C"]
+Image = Float[Array, "H W C"]
 Draw = Callable[[int], Float[Array, " K"]]  # Gives so many fresh numbers, uniform from 0 to 1.
 
 Draws = TypeVar("Draws", Array, np.ndarray)
@@ -23,9 +24,21 @@ CROP_DRAWS = 2 * _CROP_TRIES + 2
 _DRAWS = 48  # Enough for one view with everything switched on.
 
 
+# The changes that suit only grey or RGB, from 0 to 1.
+COLOUR_CHANGES = "color_strength", "grey_probability", "gamma", "solarize_probability"
+
+
+def sides(height: int, aspect: float) -> tuple[int, int]:
+    """Returns the height and the width."""
+    return height, max(round(height * aspect), 1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """The config's `augment` keys, with all changes off by default."""
+    """The config's `augment` keys, with all changes off by default.
+
+    uint8 pixels are divided by 255. Other types keep their values, and may have any channels.
+    """
 
     image_size: int
     crop: bool = True  # False where the host has cropped already.
@@ -42,6 +55,7 @@ class Augmentation:
     blur_probability: float = 0.0
     solarize_probability: float = 0.0
     max_area: float = 1.0
+    aspect: float = 1.0  # A view's width over its height, which is `image_size`.
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Augmentation":
@@ -49,16 +63,47 @@ class Augmentation:
         return cls(**{x.name: values[x.name] for x in dataclasses.fields(cls) if x.name in values})
 
     def __call__(
-        self, key: PRNGKeyArray, images: UInt8[Array, "b *V T T C"], axis_name: axis.Name = None
-    ) -> Float[Array, "V b S S C"]:
+        self, key: PRNGKeyArray, images: Num[Array, "b *V H W C"], axis_name: axis.Name = None
+    ) -> Float[Array, "V b h w C"]:
         """Returns views. Draws depend on an image's place in the global batch, not its device."""
-        size = len(images)
+        size, is_bytes = len(images), images.dtype == np.uint8
+        in_colour = images.shape[-1] in (1, 3) and (
+            is_bytes or jnp.issubdtype(images, jnp.floating)
+        )
+        if not in_colour and (asked := [name for name in COLOUR_CHANGES if getattr(self, name)]):
+            raise ValueError(
+                f"{asked[0]} needs grey or RGB, in uint8 or floats from 0 to 1, not "
+                f"{images.dtype} {list(images.shape[1:])}."
+            )
         images = images.reshape(size, -1, *images.shape[-3:]).swapaxes(0, 1)
         images = jnp.tile(images, (-(-self.views // len(images)), 1, 1, 1, 1))[: self.views]
-        places = axis.device_number(axis_name) * size + jnp.arange(size)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+        keys = _image_keys(key, size, axis_name)
         numbers = jax.vmap(lambda k: jax.random.uniform(k, (self.views, _DRAWS)), 0, 1)(keys)
-        return jax.vmap(jax.vmap(lambda x, u: augment(self, x, u)))(images, numbers)
+        # Measurements may differ only in digits that an accelerator's usual products drop.
+        with contextlib.nullcontext() if is_bytes else jax.default_matmul_precision("highest"):
+            return jax.vmap(jax.vmap(lambda x, u: augment(self, x, u)))(images, numbers)
+
+
+def _image_keys(key: PRNGKeyArray, size: int, axis_name: axis.Name) -> PRNGKeyArray:
+    """Returns a key for each of this device's images, by its place in the global batch."""
+    places = axis.device_number(axis_name) * size + jnp.arange(size)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, places)
+
+
+def followed_by(
+    first: Callable[..., Any], change: Callable[[PRNGKeyArray, Image], Image]
+) -> Callable[..., Any]:
+    """Returns an augmentation that calls `change(key, view)` on each view that `first` gives."""
+
+    def views(key: PRNGKeyArray, images: Array, axis_name: axis.Name = None) -> Any:
+        sizes, structure = jax.tree.flatten(first(key, images, axis_name))
+        for number, x in enumerate(sizes):
+            keys = _image_keys(jax.random.fold_in(key, 2**32 - 1 - number), len(images), axis_name)
+            keys = jax.vmap(jax.random.split, (0, None), 1)(keys, len(x))
+            sizes[number] = jax.vmap(jax.vmap(change))(keys, x)
+        return jax.tree.unflatten(structure, sizes)
+
+    return views
 
 
 def multi_crop(*sizes: Augmentation) -> Callable[..., list[Float[Array, "V b S S C"]]]:
@@ -71,17 +116,18 @@ def multi_crop(*sizes: Augmentation) -> Callable[..., list[Float[Array, "V b S S
     return views
 
 
-def augment(
-    a: Augmentation, pixels: UInt8[Array, "T T C"], numbers: Float[Array, " draws"]
-) -> Image:
+def augment(a: Augmentation, pixels: Num[Array, "H W C"], numbers: Float[Array, " draws"]) -> Image:
     def draw(count: int) -> Float[Array, " K"]:
         nonlocal numbers
         drawn, numbers = numbers[:count], numbers[count:]
         return drawn
 
-    image = pixels.astype(jnp.float32) / 255
+    image = pixels.astype(jnp.float32)
+    image = image / 255 if pixels.dtype == np.uint8 else image
     if a.crop:
-        image = crop(image, crop_box(draw(CROP_DRAWS), a.min_area, a.max_area), a.image_size)
+        height_to_width = a.aspect * image.shape[0] / image.shape[1]
+        box = crop_box(draw(CROP_DRAWS), a.min_area, a.max_area, height_to_width)
+        image = crop(image, box, a.image_size, a.aspect)
     if a.flip:
         image = jnp.where(draw(1) < 0.5, image[:, ::-1], image)
     if a.rotation:
@@ -99,6 +145,8 @@ def augment(
 
 def _recolour(a: Augmentation, image: Image, draw: Draw) -> Image:
     grey = draw(1) < a.grey_probability
+    if image.shape[-1] not in (1, 3):
+        return image
 
     def maybe_grey(x: colour.Planes) -> colour.Planes:
         return jnp.where(grey, colour.luma(x), x)
@@ -135,33 +183,32 @@ def crop_box(
 def _filter(image: Image, rows: Float[Array, "S T"], columns: Float[Array, "S T"]) -> Image:
     """Applies a separable filter as two matrix products, which is quicker than a gather."""
     # With a sum here, XLA on a CPU would put the whole filter into one slow fusion.
-    rows, columns = (w / (w @ jnp.ones((len(image), 1))) for w in (rows, columns))
+    rows, columns = (w / (w @ jnp.ones((w.shape[1], 1))) for w in (rows, columns))
     return jnp.einsum("jw,iwc->ijc", columns, jnp.einsum("ih,hwc->iwc", rows, image))
 
 
-def crop(image: Image, box: Float[Array, "4"], size: int) -> Image:
+def crop(image: Image, box: Float[Array, "4"], size: int, aspect: float = 1) -> Image:
     """Resizes the box bilinearly, with antialiasing."""
-    side = len(image)
 
-    def weights(start: Scalar, length: Scalar) -> Float[Array, "S T"]:
+    def weights(start: Scalar, length: Scalar, side: int, size: int) -> Float[Array, "S T"]:
         stride = length * side / size
         centres = start * side + (jnp.arange(size) + 0.5) * stride
         distance = jnp.abs(centres[:, None] - (jnp.arange(side) + 0.5))
         return jnp.maximum(1 - distance / jnp.maximum(stride, 1), 0)
 
-    return _filter(image, weights(box[0], box[2]), weights(box[1], box[3]))
+    wanted = sides(size, aspect)
+    return _filter(image, *(weights(box[n], box[n + 2], image.shape[n], wanted[n]) for n in (0, 1)))
 
 
 def blur(image: Image, sigma: Scalar) -> Image:
-    pixel = jnp.arange(len(image))
-    weights = jnp.exp(-0.5 * jnp.square((pixel[:, None] - pixel) / sigma))
-    return _filter(image, weights, weights)
+    pixels = map(jnp.arange, image.shape[:2])
+    return _filter(image, *(jnp.exp(-0.5 * jnp.square((x[:, None] - x) / sigma)) for x in pixels))
 
 
 def rotate(image: Image, angle: Scalar) -> Image:
     """Turns anticlockwise about the centre. Corners are mirrored, so they do not tell the angle."""
-    centre = (len(image) - 1) / 2
+    centre = (np.array(image.shape[:2], np.float32) - 1)[:, None, None] / 2
     y, x = jnp.indices(image.shape[:2]) - centre
     cos, sin = jnp.cos(angle), jnp.sin(angle)
-    source = [centre + cos * y + sin * x, centre - sin * y + cos * x]
+    source = [centre[0] + cos * y + sin * x, centre[1] - sin * y + cos * x]
     return jax.vmap(lambda plane: map_coordinates(plane, source, 1, mode="mirror"), 2, 2)(image)

@@ -74,9 +74,13 @@ class Bank:
         """Returns the rows that this device asks for, wherever they are held."""
         return axis.sum_and_scatter(self._held(axis.gather(index, self.axis_name)), self.axis_name)
 
+    def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " M"]:
+        """Returns the numbers of the rows that `sample` and a shared `score` take with this key."""
+        return negatives.shared(key, count, self.rows)
+
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "M D"]:
         """Returns random rows. Give every device the same key."""
-        return axis.total(self._held(negatives.shared(key, count, self.rows)), self.axis_name)
+        return axis.total(self._held(self.draw(key, count)), self.axis_name)
 
     def score(
         self, key: PRNGKeyArray, queries: Queries, count: int, shared: bool = False

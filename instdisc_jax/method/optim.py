@@ -34,6 +34,26 @@ def optimizer(name: str, weight_decay: float, sgd_momentum: float) -> optax.Grad
     )
 
 
+def storable(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Returns the optimiser with any random keys in its state held as plain numbers."""
+
+    def is_key(x: Any) -> bool:
+        return jnp.issubdtype(jnp.result_type(x), jax.dtypes.prng_key)
+
+    def plain(state: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, state)
+
+    def update(grads: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, PyTree]:
+        like = jax.eval_shape(inner.init, params)
+        state = jax.tree.map(
+            lambda old, x: jax.random.wrap_key_data(x) if is_key(old) else x, like, state
+        )
+        updates, state = inner.update(grads, state, params)
+        return updates, plain(state)
+
+    return optax.GradientTransformation(lambda params: plain(inner.init(params)), update)
+
+
 def _as_matrices(params: PyTree) -> PyTree:
     axes = optax.contrib.MuonDimensionNumbers
     return jax.tree.map(lambda x: axes(tuple(range(x.ndim - 1)), x.ndim - 1), params)

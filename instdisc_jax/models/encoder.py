@@ -13,15 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from instdisc_jax.errors import InputError
 from instdisc_jax.method.arithmetic import dot, normalize
+from instdisc_jax.method.augment import sides
 from instdisc_jax.method.step import Weights
+from instdisc_jax.models.backbones import built_in, plain_kernels
 from instdisc_jax.models.kernels import usable
 from instdisc_jax.models.layers import Layers, Unit
-from instdisc_jax.models.plain import Plain
-from instdisc_jax.models.resnet import RESNETS, ResNet
-from instdisc_jax.models.swift import SWIFTS, Swift
-from instdisc_jax.models.vit import VITS, VisionTransformer
 
-Pixels = Float[Array, "b S S C"]  # From 0 to 1. C is 3, or 1 for grey.
+Pixels = Float[Array, "b H W C"]  # RGB or grey, from 0 to 1; or bands, as they were measured.
 Outputs = dict[str, Array]  # By layer.
 
 
@@ -38,13 +36,20 @@ class Architecture:
     dim: int
     init: str
     batch_norm_axis: str | None
-    factory: Callable[[nnx.Rngs], nnx.Module] | None  # Of a backbone from outside the package.
+    factory: Callable[..., nnx.Module] | None  # Of a backbone from outside the package.
+    options: tuple[tuple[str, Any], ...]  # Its keyword arguments.
     image_size: int
+    aspect: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
     seed: int
     mirror: bool  # Whether a read-out takes the mean of an image and its mirror image.
     kernels: tuple[str, str]  # Keys of `KERNELS`: to train, and to embed.
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of an image."""
+        return *sides(self.image_size, self.aspect), len(self.mean)
 
 
 class Model(NamedTuple):
@@ -60,15 +65,9 @@ class Model(NamedTuple):
 
 
 def _backbone(a: Architecture, layers: Layers) -> Any:
-    small = a.stem == "small"
     if a.factory:
-        return a.factory(nnx.Rngs(a.seed))
-    if a.name in VITS:
-        patch = a.patch or (4 if small else 16)
-        return VisionTransformer(layers, a.name, a.image_size, patch, a.epsilon)
-    if a.name in SWIFTS:
-        return Swift(layers, a.name)
-    return ResNet(layers, a.name, small) if a.name in RESNETS else Plain(layers, a.name)
+        return a.factory(nnx.Rngs(a.seed), **dict(a.options))
+    return built_in(layers, a.name, a.stem, a.shape[:2], a.patch, a.epsilon)
 
 
 def _pooled(x: Array | Outputs) -> Outputs:
@@ -80,7 +79,7 @@ def _pooled(x: Array | Outputs) -> Outputs:
 def _width(a: Architecture, backbone: Any) -> int:
     if not isinstance(backbone, nnx.Module):
         raise InputError(f"model.name={a.name} must give an nnx.Module, not {type(backbone)}.")
-    x = nnx.eval_shape(lambda net: net(jnp.zeros((2, a.image_size, a.image_size, 3))), backbone)
+    x = nnx.eval_shape(lambda net: net(jnp.zeros((2, *a.shape))), backbone)
     shape: Any = getattr(x.get("pooled") if isinstance(x, dict) else x, "shape", ())
     if len(shape) < 2 or shape[0] != 2:
         raise InputError(f"model.name={a.name} must give [B, F] or [B, h, w, F], not {x}, for B=2.")
@@ -123,6 +122,50 @@ class _Network(nnx.Module):
         return {"inner": outputs["pooled"]} | outputs | {"head": head, "embedding": head}
 
 
+def _layers(a: Architecture, network: _Network, readout: Weights | None, pixels: Pixels) -> Outputs:
+    mean, std = np.array(a.mean, "f4"), np.array(a.std, "f4")
+    outputs = network((pixels - mean) / std)
+    if readout:
+        x = outputs["inner"].astype(jnp.float32)
+        if a.mirror:
+            x = (x + network((pixels[:, :, ::-1] - mean) / std)["inner"]) / 2
+        outputs["embedding"] = normalize(dot("bf,fd->bd", x - readout["centre"], readout["matrix"]))
+    return outputs
+
+
+class Encoder(nnx.Module):
+    """A run's encoder with its weights, in float32 and in evaluation mode.
+
+    It takes images [B, H, W, C]: uint8, or floats from 0 to 1; or bands, as they were measured.
+    """
+
+    def __init__(self, a: Architecture, params: Weights, stats: Weights, bands: bool):
+        self.architecture, self.bands = a, bands
+        self.network = _Network(a, Layers(None, False, plain_kernels(), None, len(a.mean)))
+        stored = flatten_dict(params) | flatten_dict(stats)
+        for path, variable in nnx.to_flat_state(nnx.state(self.network)):
+            if not isinstance(variable, nnx.RngState):
+                variable.set_value(jnp.asarray(stored[tuple(map(str, path))]))
+        readout = stats.get("readout", {})
+        self.readout = nnx.Dict({name: nnx.Variable(jnp.asarray(x)) for name, x in readout.items()})
+        self.eval()
+
+    @property
+    def backbone(self) -> nnx.Module:
+        """It takes images less `data.mean`, over `data.std`."""
+        return self.network.backbone
+
+    def layers(self, images: Array) -> Outputs:
+        """Returns every layer's output, by name."""
+        white = 255 if images.dtype == np.uint8 and not self.bands else 1
+        readout = {name: x[...] for name, x in self.readout.items()}
+        pixels = jnp.asarray(images, jnp.float32) / white
+        return _layers(self.architecture, self.network, readout, pixels)
+
+    def __call__(self, images: Array) -> Float[Array, "b D"]:
+        return self.layers(images)["embedding"]
+
+
 def _flat(state: nnx.State) -> dict[tuple[Any, ...], Any]:
     return flatten_dict(nnx.to_pure_dict(state))
 
@@ -139,13 +182,13 @@ def build(a: Architecture, *, training: bool, draw: bool = True) -> Model:
     """
     rng = np.random.default_rng(a.seed) if draw else None
     kernels = usable(a.kernels[0 if training else 1])
-    network = _Network(a, Layers(rng, a.init == "he", kernels, a.batch_norm_axis))
+    network = _Network(a, Layers(rng, a.init == "he", kernels, a.batch_norm_axis, len(a.mean)))
     (network.train if training else network.eval)()
     if a.frozen:
         network.backbone.eval()
     graph, *parts = nnx.split(network, nnx.Param, nnx.RngKey, nnx.RngCount, ...)
     params, keys, counts, stats = map(_flat, parts)
-    learned, mean, std = list(params), np.array(a.mean, "f4"), np.array(a.std, "f4")
+    learned = list(params)
 
     def apply(
         params: Weights, old: Weights, pixels: Pixels, key: PRNGKeyArray | None = None
@@ -158,13 +201,8 @@ def build(a: Architecture, *, training: bool, draw: bool = True) -> Model:
             for number, (path, like) in enumerate(keys.items()):
                 values[path] = jax.random.split(jax.random.fold_in(key, number), like.shape)
         merged = nnx.merge(graph, unflatten_dict(values), copy=True)
-        outputs, values = merged((pixels - mean) / std), _flat(nnx.state(merged))
-        if readout := old.get("readout"):
-            x = outputs["inner"].astype(jnp.float32)
-            if a.mirror:
-                x = (x + merged((pixels[:, :, ::-1] - mean) / std)["inner"]) / 2
-            x = dot("bf,fd->bd", x - readout["centre"], readout["matrix"])
-            outputs["embedding"] = normalize(x)
+        outputs = _layers(a, merged, old.get("readout"), pixels)
+        values = _flat(nnx.state(merged))
         return outputs, _as_stored({path: values[path] for path in stats})
 
     return Model(apply, _as_stored(params), _as_stored(stats), network.width)

@@ -109,6 +109,7 @@ class Layers:
     he_init: bool
     kernels: str  # A key of `KERNELS`.
     batch_norm_axis: axis.Name
+    channels: int = 3  # Of the images.
 
     def _uniform(self, inputs: int, *shape: int) -> np.ndarray:
         """Draws as PyTorch's default initialiser does."""
@@ -170,7 +171,7 @@ def ungrouped(x: Maps) -> Float[Array, "b H W C"]:
 
 def max_pool(x: Maps, size: int, padding: int, kernels: str) -> Maps:
     """Pools with stride 2. A map smaller than the window passes through."""
-    if x.shape[1] + 2 * padding < size:
+    if min(x.shape[1:3]) + 2 * padding < size:
         return x
     return KERNELS[kernels].max_pool(x, size, padding)
 
@@ -183,7 +184,7 @@ def _pooling_matrix(size: int, side: int) -> Float[np.ndarray, "side size"]:
 
 
 def pool_to(x: Maps, side: int) -> Float[Array, "b side side C"]:
-    if x.shape[1] == side:
+    if x.shape[1:3] == (side, side):
         return x
-    weights = jnp.asarray(_pooling_matrix(x.shape[1], side), x.dtype)
-    return jnp.einsum("ih,jw,bhwc->bijc", weights, weights, x)
+    weights = [jnp.asarray(_pooling_matrix(size, side), x.dtype) for size in x.shape[1:3]]
+    return jnp.einsum("ih,jw,bhwc->bijc", *weights, x)

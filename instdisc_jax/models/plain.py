@@ -57,7 +57,7 @@ PLANS = {
 class Plain(nnx.Module):
     def __init__(self, layers: Layers, name: str):
         self.name, self.kernels = name, layers.kernels
-        plan, width = PLANS[name], 3
+        plan, width = PLANS[name], layers.channels
         for number, stage in enumerate(plan.stages, 1):
             for depth, outputs in enumerate(stage.widths):
                 stride = 1 if depth else stage.stride

@@ -45,7 +45,7 @@ class ResNet(nnx.Module):
     def __init__(self, layers: Layers, name: str, small_stem: bool):
         self.depths, bottleneck = RESNETS[name]
         self.small_stem, self.kernels = small_stem, layers.kernels
-        self.conv1 = layers.conv(3, 64, 3) if small_stem else layers.conv(3, 64, 7, 2)
+        self.conv1 = layers.conv(layers.channels, 64, *((3, 1) if small_stem else (7, 2)))
         self.bn1 = layers.norm(64)
         self.width = 64
         for stage, depth in enumerate(self.depths, 1):

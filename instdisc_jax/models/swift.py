@@ -13,18 +13,19 @@ SWIFTS = {"swift": (32, (64,), (256,)), "swift_deep": (64, (128, 128), (256, 256
 _PATCH = 4
 
 
-def _whitening() -> Float[np.ndarray, "48 48"]:
+def _whitening(channels: int) -> Float[np.ndarray, "16*C 16*C"]:
     """Returns the matrix that decorrelates the pixels and colours of a typical photo's patch."""
     places = np.indices((_PATCH, _PATCH)).reshape(2, -1)
     distance = np.hypot(*(places[:, :, None] - places[:, None]))
-    values, vectors = np.linalg.eigh(np.kron(0.92**distance, 0.9 + 0.1 * np.eye(3)))
+    colours = 0.9 + 0.1 * np.eye(3) if channels == 3 else np.eye(channels)
+    values, vectors = np.linalg.eigh(np.kron(0.92**distance, colours))
     return (vectors / np.sqrt(values + 0.005) @ vectors.T).astype(np.float32)
 
 
 class Swift(nnx.Module):
     def __init__(self, layers: Layers, name: str):
         self.name, self.kernels, (width, *stages) = name, layers.kernels, SWIFTS[name]
-        self.stem, self.bn = layers.conv(3, width, _PATCH, 2, 1), layers.norm(width)
+        self.stem, self.bn = layers.conv(layers.channels, width, _PATCH, 2, 1), layers.norm(width)
         for number, stage in enumerate(stages, 2):
             for depth, outputs in enumerate(stage):
                 setattr(self, f"conv{number}_{depth}", Unit(layers, layers.conv(width, outputs, 3)))
@@ -34,7 +35,8 @@ class Swift(nnx.Module):
     def _stem(self, x: Maps) -> Maps:
         """Convolves whitened patches, at no cost, by whitening the kernel instead."""
         kernel = self.stem.kernel[...]
-        kernel = jnp.reshape(_whitening() @ kernel.reshape(3 * _PATCH**2, -1), kernel.shape)
+        matrix = kernel.reshape(-1, kernel.shape[3])
+        kernel = jnp.reshape(_whitening(kernel.shape[2]) @ matrix, kernel.shape)
         return self.stem(grouped(x, self.kernels), kernel)
 
     def __call__(self, x: Maps) -> dict[str, Array]:

@@ -1,5 +1,7 @@
 """Vision Transformers (Dosovitskiy et al., 2021)."""
 
+import math
+
 import cv2
 import jax
 import jax.numpy as jnp
@@ -55,29 +57,32 @@ class Block(nnx.Module):
 class VisionTransformer(nnx.Module):
     """Its features are the class token's. Tokens stay in float32 between blocks."""
 
-    def __init__(self, layers: Layers, name: str, image_size: int, patch: int, epsilon: float):
+    def __init__(
+        self, layers: Layers, name: str, size: tuple[int, int], patch: int, epsilon: float
+    ):
         (self.width, depth), self.patch = VITS[name], patch
-        self.side, rest = divmod(image_size, patch)
-        if rest:
+        (height, width), self.grid = size, (size[0] // patch, size[1] // patch)
+        if height % patch or width % patch:
+            wide = f", and its width of {width}," if width != height else ""
             raise InputError(
-                f"data.image_size={image_size} must be a multiple of {name}'s {patch}."
+                f"data.image_size={height}{wide} must be a multiple of {name}'s {patch}."
             )
-        self.embed = _linear(layers, 3 * patch**2, self.width)
+        self.embed = _linear(layers, layers.channels * patch**2, self.width)
         # The first is the class token, which has no patch to add.
-        self.positions = nnx.Param(layers.normal(0.02, 1 + self.side**2, self.width))
+        self.positions = nnx.Param(layers.normal(0.02, 1 + math.prod(self.grid), self.width))
         self.blocks = nnx.List([Block(layers, self.width, epsilon) for _ in range(depth)])
         self.norm = LayerNorm(self.width, epsilon)
 
-    def __call__(self, images: Float[Array, "b S S 3"]) -> dict[str, Array]:
+    def __call__(self, images: Float[Array, "b H W C"]) -> dict[str, Array]:
         """Returns `pooled`, and the patch tokens after each block as maps: `block1` and so on."""
-        side, patch = self.side, self.patch
-        x = images.reshape(-1, side, patch, side, 3 * patch).swapaxes(2, 3)
-        x = self.embed(x.reshape(-1, side**2, 3 * patch**2))
+        (rows, columns), patch, channels = self.grid, self.patch, images.shape[-1]
+        x = images.reshape(-1, rows, patch, columns, channels * patch).swapaxes(2, 3)
+        x = self.embed(x.reshape(-1, rows * columns, channels * patch**2))
         x = jnp.pad(x, ((0, 0), (1, 0), (0, 0))) + self.positions[...]
         outputs = {}
         for number, block in enumerate(self.blocks, 1):
             before, x = x, block(x, x.shape[1])
-            outputs[f"block{number}"] = x[:, 1:].reshape(-1, side, side, self.width)
+            outputs[f"block{number}"] = x[:, 1:].reshape(-1, rows, columns, self.width)
         # XLA drops what is not used, so alone this spares the last block's work on the patches.
         return outputs | {"pooled": self.norm(block(before, 1)[:, 0])}
 

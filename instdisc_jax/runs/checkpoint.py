@@ -150,9 +150,8 @@ def read(run: epath.Path, step: int, names: Sequence[str]) -> Tree:
     return {name: found.get(name, {}) for name in names}
 
 
-def _key_names(path: Sequence[Any], format_1: bool = False) -> tuple[str, ...]:
-    """Returns an array's stored name. It omits places in tuples, which Optax may regroup."""
-    if path[0].key == "optimizer":
+def _key_names(path: Sequence[Any], format_1: bool, places: bool) -> tuple[str, ...]:
+    if path[0].key == "optimizer" and not places:
         path = [key for key in path if not isinstance(key, jax.tree_util.SequenceKey)]
     names = [jax.tree_util.keystr((key,), simple=True) for key in path]
     # Format 1 has the loss's `log_z` and `classifier` one level higher.
@@ -161,11 +160,20 @@ def _key_names(path: Sequence[Any], format_1: bool = False) -> tuple[str, ...]:
     )
 
 
+def _names(tree: PyTree, format_1: bool) -> list[tuple[str, ...]]:
+    """Returns each array's stored name.
+
+    Names omit places in the optimiser's tuples, which Optax may regroup, unless they are needed.
+    """
+    routes = [path for path, _ in jax.tree.leaves_with_path(tree)]
+    short = [_key_names(path, format_1, places=False) for path in routes]
+    if len(set(short)) == len(short) and ("optimizer",) not in short:
+        return short
+    return [_key_names(path, format_1, places=True) for path in routes]
+
+
 def _as_dicts(tree: PyTree, format_1: bool = False) -> Tree:
-    leaves = jax.tree.leaves_with_path(tree)
-    flat = {_key_names(path, format_1): leaf for path, leaf in leaves}
-    assert len(flat) == len(leaves), "two arrays have one name"
-    return unflatten_dict(flat)
+    return unflatten_dict(dict(zip(_names(tree, format_1), jax.tree.leaves(tree), strict=True)))
 
 
 def require_fit(stored: Tree, wanted: Tree, run: epath.Path | str) -> None:
@@ -209,7 +217,7 @@ def restore(run: epath.Path, like: PyTree) -> tuple[int, PyTree]:
             path.rename(next(name for name in names if not name.exists()))
 
     flat = flatten_dict(tree)
-    state = jax.tree.map_with_path(lambda path, _: flat[_key_names(path, format_1)], like)
+    state = jax.tree.unflatten(jax.tree.structure(like), [flat[x] for x in _names(like, format_1)])
     return step, devices.to_mapped(state, _sharded(like))
 
 

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xxhash
-from jaxtyping import Array, Bool, Float, UInt8
+from jaxtyping import Array, Bool, Float, Num
 
 from instdisc_jax import devices
+from instdisc_jax.data.bands import Shown
 from instdisc_jax.data.crops import Framing
 from instdisc_jax.data.split import Split
 from instdisc_jax.data.workers import Workers
@@ -24,9 +25,10 @@ from instdisc_jax.models.kernels import KERNELS, usable
 from instdisc_jax.models.layers import pool_to
 from instdisc_jax.models.vit import VITS
 from instdisc_jax.runs import code
-from instdisc_jax.settings.keys import Settings, names_code
+from instdisc_jax.settings.keys import Data, Settings, is_outside
 
 _FLATTENED_WIDTH = 9216  # As many as AlexNet's conv5 has, which is where the custom comes from.
+_SHOWN_DEVIATIONS = 2.5  # From a band's mean to black, and to white.
 
 
 class Features(NamedTuple):
@@ -38,8 +40,9 @@ class Features(NamedTuple):
 
 def flatten(x: Float[Array, "b ..."]) -> Float[Array, "b F"]:
     """Returns a layer's output as vectors. Large maps are averaged down to about 9,000 numbers."""
-    if x.ndim == 4 and x.shape[1] == x.shape[2]:
-        x = pool_to(x, min(x.shape[1], max(round((_FLATTENED_WIDTH / x.shape[3]) ** 0.5), 1)))
+    if x.ndim == 4:
+        side = max(round((_FLATTENED_WIDTH / x.shape[3]) ** 0.5), 1)
+        x = pool_to(x, side) if side**2 < x.shape[1] * x.shape[2] else x
     return x.reshape(len(x), -1)
 
 
@@ -58,7 +61,7 @@ def named_output(
     if form == "flat":
         x = flatten(x)
     elif form.isdecimal() and int(form) and x.ndim == 4:
-        x = pool_to(x, min(int(form), x.shape[1]))
+        x = pool_to(x, min(int(form), max(x.shape[1:3])))
     elif form:
         raise InputError(f"{name} must be LAYER, LAYER/flat or, for a map, LAYER/SIDE.")
     return x.astype(jnp.float32)
@@ -68,17 +71,29 @@ def architecture(settings: Settings) -> encoder.Architecture:
     """Returns what the encoder depends on. Imports any backbone from outside the package."""
     model, data = dataclasses.asdict(settings.model), settings.data
     model["batch_norm_axis"] = devices.AXIS if model.pop("sync_batch_norm") else None
-    factory = code.factory("model.name", model["name"]) if names_code(model["name"]) else None
+    del model["momentum"]
+    factory, model["options"] = None, ()
+    if is_outside(model["name"]):
+        call = code.bound(settings, "model.name", {"channels": len(data.mean)})
+        factory, model["options"] = call.func, tuple(call.keywords.items())
     device = hardware.current()
     kernels = device.half_kernels if model.pop("half_precision") else device.full_kernels
     pixels: dict[str, Any] = {
         "image_size": data.image_size,
+        "aspect": data.aspect,
         "mean": tuple(data.mean),
         "std": tuple(data.std),
     }
     model["mirror"] = model.pop("readout") and settings.augment.flip
     rest: dict[str, Any] = {"factory": factory, "seed": settings.seed, "kernels": kernels}
     return encoder.Architecture(**model, **pixels, **rest)
+
+
+def _shown(data: Data) -> tuple[Shown, ...]:
+    """Returns the bands to show, if any. One band is shown in grey."""
+    chosen = [min(int(n), data.channels - 1) for n in data.shown_bands if data.channels]
+    reaches = [(n, _SHOWN_DEVIATIONS * data.std[n]) for n in chosen]
+    return tuple((n, data.mean[n] - reach, data.mean[n] + reach) for n, reach in reaches)
 
 
 def untrained(settings: Settings) -> tuple[encoder.Weights, encoder.Weights]:
@@ -93,14 +108,15 @@ def _forward(a: encoder.Architecture, names: tuple[str, ...], mirror: bool) -> d
     streams = KERNELS[usable(a.kernels[1])].streams if a.name in VITS else 1
 
     @jax.jit
-    def forward(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> list[Float[Array, "b ..."]]:
+    def forward(weights: Any, pixels: Num[Array, "b H W C"]) -> list[Float[Array, "b ..."]]:
         with jax.default_matmul_precision("highest"):
             views = jnp.concatenate([pixels, pixels[:, :, ::-1]]) if mirror else pixels
-            layers, _ = apply(weights[0], weights[1], views.astype(jnp.float32) / 255)
+            views = views.astype(jnp.float32) / 255 if views.dtype == np.uint8 else views
+            layers, _ = apply(weights[0], weights[1], views)
             outputs = [named_output(a, layers, name) for name in names]
             return [jnp.stack(jnp.split(x, 2)).mean(0) for x in outputs] if mirror else outputs
 
-    def in_streams(weights: Any, pixels: UInt8[Array, "b S S 3"]) -> list[Float[Array, "b ..."]]:
+    def in_streams(weights: Any, pixels: Num[Array, "b H W C"]) -> list[Float[Array, "b ..."]]:
         parts = [forward(weights, x) for x in jnp.split(pixels, math.gcd(len(pixels), streams))]
         return [jnp.concatenate(x) for x in zip(*parts, strict=True)]
 
@@ -123,13 +139,17 @@ class Embedder:
         """Returns an embedder. With `whole` it sees all of each picture, and not the run's crop."""
         data, most = settings.data, settings.eval.batch_size
         crop = () if whole else (data.eval_crop, data.eval_fit, data.eval_filter)
-        framing, workers = Framing(data.image_size, *crop), Workers(data.workers, data.processes)
+        more: dict[str, Any] = {"aspect": data.aspect, "channels": data.channels}
+        more["shown"] = _shown(data)
+        framing = Framing(data.image_size, *crop, **more)
+        workers = Workers(data.workers, data.processes)
         return cls(architecture(settings), weights, framing, most, workers)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         a = self.architecture
-        checksum = xxhash.xxh3_128(ascii((a.name, a.mean, a.std, a.mirror, self.mirror)).encode())
+        facts = a.name, a.mean, a.std, a.mirror, self.mirror, *a.options
+        checksum = xxhash.xxh3_128(ascii(facts).encode())
         for leaf in jax.tree.leaves(devices.first(self.weights)):
             checksum.update(np.ravel(leaf).view(np.uint8).data)
         return checksum.hexdigest()
@@ -139,7 +159,7 @@ class Embedder:
         """The height, width and channels of each layer that is a map, the shallowest first."""
         model = encoder.build(self.architecture, training=False, draw=False)
         weights = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self.weights)
-        pixels, shapes = jnp.zeros((1, self.framing.size, self.framing.size, 3)), {}
+        pixels, shapes = jnp.zeros((1, *self.framing.shape)), {}
 
         def note_shapes(weights: Any) -> None:  # What it returned would come back sorted by name.
             shapes.update({k: x.shape[1:] for k, x in model.apply(*weights, pixels)[0].items()})
@@ -153,7 +173,7 @@ class Embedder:
 
     def batch_size(self, count: int) -> int:
         """Returns this host's batch for `count` images. There are only three to compile."""
-        fitting = hardware.current().embedded_pixels // self.architecture.image_size**2
+        fitting = hardware.current().embedded_pixels // math.prod(self.architecture.shape[:2])
         if self.architecture.name in VITS:  # Then the allocator reuses its working memory.
             fitting //= 2
         most = max(min(self.most // jax.process_count(), fitting), 1)
@@ -161,9 +181,11 @@ class Embedder:
         return size + -size % jax.local_device_count()
 
     def __call__(
-        self, pixels: UInt8[np.ndarray, "n S S 3"], outputs: Sequence[str] = (EMBEDDING,)
+        self, pixels: Num[np.ndarray, "n H W C"], outputs: Sequence[str] = (EMBEDDING,)
     ) -> dict[str, Float[np.ndarray, "n ..."]]:
         forward = _forward(self.architecture, tuple(outputs), self.mirror)
+        if self.framing.channels:  # Bytes would be taken for RGB's, and divided by 255.
+            pixels = np.asarray(pixels, np.float32)
         count, started = len(pixels), []
         for start in range(0, count, size := self.batch_size(count)):
             # np.resize fills the last batch, so that there is one shape to compile.

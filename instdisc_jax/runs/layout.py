@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import filelock
 from etils import epath
 
-from instdisc_jax.config import flatten, updated
+from instdisc_jax.config import stored_settings, updated
 from instdisc_jax.data import paths
 from instdisc_jax.data.split import Numbered
 from instdisc_jax.errors import InputError, RunError
-from instdisc_jax.settings.checks import check_values
-from instdisc_jax.settings.keys import KEYS, Settings
+from instdisc_jax.settings.keys import Settings
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +29,7 @@ class Manifest(NamedTuple):
     settings: Settings
     num_instances: int
     fingerprint: dict[str, int]  # Checksums of a few images, by row.
+    extras: dict[str, int] = {}  # Checksums of what the loss knows of the images, such as labels.
 
 
 def write_json(path: epath.Path, value: Any) -> None:
@@ -150,15 +150,11 @@ def read_manifest(path: epath.Path) -> Manifest:
         if not isinstance(content.get(key), kind):
             raise _damaged(path / "run.json", f"it has no {key}")
     try:
-        values = flatten(content["config"])
-        values.pop("loss.relatives", None)  # Of formats 1 and 2. It has no part in the state.
-        check_values(values)
-        for name, facts in KEYS.items():
-            if name not in values and facts.since == 1 and not facts.free:
-                raise InputError(f"it has no {name}")
+        settings = stored_settings(content["config"])
     except InputError as error:
         raise _damaged(path / "run.json", str(error).rstrip(".")) from error
-    return Manifest(Settings.of(values), content["num_instances"], content["fingerprint"])
+    extras = content.get("extras", {})
+    return Manifest(settings, content["num_instances"], content["fingerprint"], extras)
 
 
 def write_ids(path: epath.Path, ids: Sequence[str]) -> None:

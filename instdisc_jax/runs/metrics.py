@@ -90,6 +90,14 @@ class Writer:
             self._events.write_event(Event(wall_time=time.time(), step=step, **content))
             self._events.flush()
 
+    def describe(self, step: int, config: dict[str, Any]) -> None:
+        """Shows the config in TensorBoard's Text tab, as code so that it is not read as markup."""
+        from tensorboardX.summary import text
+
+        lines = "\n".join(f"    {key} = {value!r}" for key, value in config.items())
+        with self._tolerated("tensorboard"):
+            self._add_event(step, summary=text("config", lines))
+
     def _rewrite(self, records: list[dict[str, Any]]) -> None:
         text = "".join(json.dumps(record) + "\n" for record in records)
         paths.write_atomic(self.folder / "metrics.jsonl", text.encode())

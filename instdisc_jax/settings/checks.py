@@ -1,11 +1,12 @@
 """Refuses settings that are wrong, cannot be meant or cannot fit, naming the value and the fix."""
 
 import difflib
+import functools
 import math
 from typing import Any
 
 from instdisc_jax.errors import InputError
-from instdisc_jax.settings.keys import AUTO, KEYS, Settings, Values
+from instdisc_jax.settings.keys import AUTO, KEYS, Settings, Values, is_outside, owner_of
 
 _MOST_STEPS = 2**31 - 1  # They are counted in int32.
 _LEAST_MUON_DECAY = 0.05  # In the presets. As SGD's L2 penalty it would erase the weights.
@@ -29,10 +30,19 @@ def _has_type_of(value: Any, example: Any) -> bool:
     return type(value) is type(example)
 
 
+def is_plain(value: Any) -> bool:
+    """Returns whether an own key may have this value, which run.json gives back as it was."""
+    return any(_has_type_of(value, example) for example in (0.0, False, "", ()))
+
+
 def check_values(values: Values) -> None:
     """Checks each value's type and range, unless it is left as "auto"."""
     kinds = {int: "a whole number", float: "a number", bool: "True or False", str: "text"}
     for key, value in values.items():
+        if (owner := owner_of(key)) and is_outside(values.get(owner)):
+            if not is_plain(value):
+                raise InputError(f"{key}={value} must be a number, text, a bool or numbers.")
+            continue
         example = example_of(key)
         if value == AUTO and KEYS[key].auto:
             continue
@@ -43,13 +53,30 @@ def check_values(values: Values) -> None:
             raise InputError(f"{key}={value} must be {KEYS[key].allowed.words}.")
 
 
+def _require(s: Settings, holds: object, key: str, wanted: str) -> None:
+    if not holds:
+        raise InputError(f"{key}={s.flat()[key]} must be {wanted}.")
+
+
+def check_channels(s: Settings) -> None:
+    """Checks what depends on the shape of the encoder's input."""
+    data, require = s.data, functools.partial(_require, s)
+    count = data.channels or 3
+    for key, numbers in ("data.mean", data.mean), ("data.std", data.std):
+        require(len(numbers) == count, key, f"{count} numbers, one for each channel")
+    if data.channels or data.aspect != 1:
+        require(data.eval_filter == "area", "data.eval_filter", "area, but for square RGB")
+        require(data.image_size * data.aspect >= 4, "data.aspect", "enough for a width of 4")
+    if data.channels:
+        require(not data.cache_dir, "data.cache_dir", "empty for bands, since it keeps JPEGs")
+        known = all(x in range(max(count, 3)) for x in data.shown_bands)
+        require(known, "data.shown_bands", f"among the {count} bands, counted from 0")
+
+
 def check_combinations(s: Settings, new_run: bool) -> None:
     """Checks settings against each other. A begun run must go on, so some rules spare it."""
-
-    def require(holds: object, key: str, wanted: str) -> None:
-        if not holds:
-            raise InputError(f"{key}={s.flat()[key]} must be {wanted}.")
-
+    check_channels(s)
+    require = functools.partial(_require, s)
     loss, augment, model = s.loss, s.augment, s.model.name
     require(s.model.head != "none", "model.head", "linear or mlp, but for imported weights")
     if s.init and not (s.model.head == "adapter" and s.model.frozen):
@@ -58,11 +85,17 @@ def check_combinations(s: Settings, new_run: bool) -> None:
     if loss.batch_weight:
         several = augment.views + augment.small_views > 1
         require(several, "augment.views", "2 or more, or else loss.batch_weight 0")
+    if s.model.momentum:
+        require(augment.views > 1, "augment.views", "2 or more, or else model.momentum 0")
     if model.startswith(("vit_", "alexnet")):
         require(not augment.size, "augment.size", f"0 for {model}")
         require(not augment.small_views, "augment.small_views", f"0 for {model}")
     if model == "alexnet":
-        require(s.data.image_size >= 16, "data.image_size", "at least 16 for alexnet")
+        require(
+            s.data.image_size * min(s.data.aspect, 1) >= 16,
+            "data.image_size",
+            "at least 16 for alexnet",
+        )
     if not new_run:
         return
     if loss.soft_weight:
@@ -84,9 +117,10 @@ def _least_bytes(s: Settings, rows: int, devices: int) -> dict[tuple[str, ...], 
     """Returns the least memory that a device needs, by the keys that it grows with."""
     loss, dim, batch = s.loss, s.model.dim, s.train.batch_size
     views = (s.augment.views + s.augment.small_views) * batch // devices
-    drawn = 0 if loss.name in ("softmax", "parametric") else loss.negatives
+    drawn = 0 if loss.name in ("softmax", "parametric", "proximal") else loss.negatives
     scored = views if loss.shared_negatives else views * devices
     side = "augment.size" if s.augment.size else "data.image_size"
+    samples = round(len(s.data.mean) * s.data.aspect * s.flat()[side] ** 2)
     bank = -(-rows // devices) * (4 if s.bank.dtype == "float32" else 2)
     # A value that has a gradient is held at least three times. The head takes 128 inputs or more.
     return {
@@ -94,7 +128,7 @@ def _least_bytes(s: Settings, rows: int, devices: int) -> dict[tuple[str, ...], 
         ("loss.negatives", "train.batch_size"): 12 * drawn * scored,
         ("loss.negatives", "model.dim"): 4 * drawn * dim if loss.shared_negatives else 0,
         ("train.batch_size",): 12 * views * batch if loss.batch_weight else 0,
-        ("train.batch_size", side): 36 * s.augment.views * batch // devices * s.flat()[side] ** 2,
+        ("train.batch_size", side): 12 * s.augment.views * batch // devices * samples,
     }
 
 

@@ -8,6 +8,11 @@ from typing import Any, NamedTuple
 
 AUTO = "auto"
 HUB = "hf:"  # Before the name of a model on the Hugging Face Hub.
+GIVEN = "python:"  # Before the name that a run records for an object from Python.
+# The key that names each argument of `train`. The first four are code, and may have own keys.
+CODE = {"backbone": "model.name", "augment": "augment.name", "loss": "loss.name"}
+CODE["optimizer"] = "optim.name"
+PARTS = CODE | {"bank": "bank.init", "extras": "data.extras"}
 # Each built-in backbone, with a rough cost of a pixel's forward pass relative to `tiny`.
 MODELS = {"tiny": 1, "swift": 1.25, "swift_deep": 5, "compact": 50, "resnet18": 12, "resnet34": 24}
 MODELS |= {"resnet50": 30, "resnet101": 55, "resnet152": 80, "alexnet": 5, "vgg16": 100}
@@ -41,9 +46,21 @@ def names_code(name: Any) -> bool:
     return bool(re.fullmatch(r"[\w.]+:[\w.]+", str(name)))
 
 
+def is_outside(name: Any) -> bool:
+    """Returns whether the name is of outside code, or of an object that was given from Python."""
+    return names_code(name) or str(name).startswith(GIVEN)
+
+
+def owner_of(key: str) -> str | None:
+    """Returns the key that names the code whose own key this may be, as loss.margin may."""
+    section, _, name = key.partition(".")
+    possible = key not in KEYS and name.isidentifier() and f"{section}.name" in CODE.values()
+    return f"{section}.name" if possible else None
+
+
 def _one_of(*choices: str, code: bool = False) -> Allowed:
     words = f"one of {', '.join(choices)}" + (", or package.module:factory" if code else "")
-    return Allowed(words, lambda x: x in choices or code and names_code(x))
+    return Allowed(words, lambda x: x in choices or code and is_outside(x))
 
 
 def _between(least: int, most: int) -> Allowed:
@@ -65,7 +82,15 @@ class Data:
         "A SOURCE. It may move, but must hold the same images", free=True)
     tfds_dir: str = _key("", _ANY, "Where tfds:NAME lies; empty for TFDS's default", free=True)
     fraction: float = _key(1.0, _PART, "Train on this share of the images, drawn by the seed")
-    image_size: int = _key(224, _between(8, 2048), "The side that the encoder sees", auto=True)
+    image_size: int = _key(224, _between(8, 2048), "The height that the encoder sees", auto=True)
+    aspect: float = _key(AUTO, Allowed("from 1/32 to 32", lambda x: 1 / 32 <= x <= 32),
+        "Its width over that; auto gives 1, or that of bands", auto=True, since=4, if_auto=1.0)
+    channels: int = _key(AUTO, _between(0, 1024),
+        "Read so many bands, with their values as they are; 0 for RGB pictures", auto=True, since=4,
+        if_auto=0)
+    shown_bands: tuple[int, ...] = _key((0, 1, 2),
+        Allowed("three bands, counted from 0", lambda x: len(x) == 3 and min(x) >= 0),
+        "Red, green and blue in thumbnails", free=True, since=4)
     stored_size: int = _key(AUTO, _NOT_NEGATIVE,
         "The device crops from squares of this side; with 0, the host crops", auto=True, if_auto=0)
     stored_fit: str = _key(AUTO, _one_of("whole", "centre"),
@@ -79,9 +104,12 @@ class Data:
     white_level: float = _key(0.0, _NOT_NEGATIVE,
         "White in files of more than 8 bits, such as 4095; 0 for their whole range", since=2)
     mean: tuple[float, ...] = _key((0.485, 0.456, 0.406),
-        Allowed("three numbers", lambda x: len(x) == 3), "Taken from RGB, which is from 0 to 1")
+        Allowed("a number for each channel", bool),
+        "Taken from RGB, which is from 0 to 1. For bands, the default stands for their own")
     std: tuple[float, ...] = _key((0.229, 0.224, 0.225),
-        Allowed("three numbers above 0", lambda x: len(x) == 3 and min(x) > 0), "Their divisors")
+        Allowed("a number above 0 for each channel", lambda x: x and min(x) > 0),
+        "Their divisors, likewise")
+    extras: str = _key("", _ANY, "An .npz file of arrays for the loss, a row an image", since=4)
     workers: int = _key(0, _between(0, 4096), "Decoding threads; 0 to follow the cores", free=True)
     processes: int | None = _key(AUTO, _between(0, 4096),  # With None, each loader chooses.
         "Spread those threads over so many processes; 0 for none", auto=True, free=True)
@@ -107,6 +135,8 @@ class Augment:
     gamma: float = _key(0.0, _NOT_NEGATIVE, "Pixels are raised to a power within exp(±gamma)")
     blur_probability: float = _key(0.0, _SHARE, "Of a Gaussian blur")
     solarize_probability: float = _key(0.0, _SHARE, "Of inverting the bright pixels")
+    name: str = _key("", Allowed("empty, or package.module:function", lambda x: not x or
+        is_outside(x)), "Your own change to each view, made after those above", since=4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +152,8 @@ class Model:
     readout: bool = _key(False, _ANY,
         "End by fitting a read-out, which embeds in place of the head", auto=True, since=3)
     frozen: bool = _key(False, _ANY, "The backbone does not learn", since=2)
+    momentum: float = _key(0.0, _SHARE,
+        "Of an average of the weights that embeds the last view, as in MoCo; 0 for none", since=4)
     dim: int = _key(128, _POSITIVE, "Numbers in an embedding", auto=True)
     init: str = _key("he", _one_of("he", "pytorch"), "Of the built-in convolutions")
     sync_batch_norm: bool = _key(False, _ANY, "Built-in BatchNorm uses the global batch")
@@ -130,15 +162,16 @@ class Model:
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    name: str = _key("nce", _one_of("nce", "infonce", "softmax", "parametric", code=True),
-        "The bank term")
+    name: str = _key("nce",
+        _one_of("nce", "infonce", "softmax", "parametric", "proximal", code=True), "The bank term")
     temperature: float = _key(0.07, _POSITIVE, "τ")
     negatives: int = _key(4096, _POSITIVE, "Rows drawn for nce and infonce")
     shared_negatives: bool = _key(False, _ANY, "One draw for the batch, or one for each image")
     z_momentum: float = _key(0.9, _SHARE, "Of NCE's running Z; 1 freezes it, as in the paper")
     proximal: float = _key(0.0, _NOT_NEGATIVE, "The weight of the squared distance from the row")
-    bank_weight: float = _key(1.0, _NOT_NEGATIVE, "Of the bank term")
-    batch_weight: float = _key(0.0, _NOT_NEGATIVE, "Of InfoNCE between the views of the batch")
+    bank_weight: float = _key(1.0, _NOT_NEGATIVE, "Of the bank term", auto=True)
+    batch_weight: float = _key(0.0, _NOT_NEGATIVE,
+        "Of InfoNCE between the views of the batch", auto=True)
     soft_weight: float = _key(0.0, _NOT_NEGATIVE,
         "Of soft targets over drawn rows", auto=True, since=2)
     soft_temperature: float = _key(0.05, _POSITIVE, "Of those targets; below τ", since=2)
@@ -148,13 +181,15 @@ class Loss:
 
 @dataclasses.dataclass(frozen=True)
 class Bank:
-    momentum: float = _key(0.5, _SHARE, "A row's share of its old self")
+    momentum: float = _key(0.5, _SHARE, "A row's share of its old self; with 1, none is written")
+    init: str = _key("", _ANY, "Rows to start from: an .npy file, or embed's .npz", since=4)
     dtype: str = _key("float32", _one_of("float32", "bfloat16"), "Of the rows as they are held")
 
 
 @dataclasses.dataclass(frozen=True)
 class Optim:
-    name: str = _key("sgd", _one_of("sgd", "muon"), "With muon, Adam takes biases and scales")
+    name: str = _key("sgd", _one_of("sgd", "muon", code=True),
+        "With muon, Adam takes biases and scales")
     learning_rate: float = _key(0.03, _POSITIVE, "At its highest", auto=True)
     sgd_momentum: float = _key(0.9, _SHARE, "Of SGD or Muon")
     weight_decay: float = _key(1e-4, _NOT_NEGATIVE,
@@ -216,33 +251,44 @@ class Settings:
     eval: Eval
     log: Log
     checkpoint: Checkpoint
+    own: tuple[tuple[str, Any], ...] = ()  # Outside code's own keys, with their values.
+    # What no file holds: objects from Python and the loss's arrays, by the key that names them.
+    given: Values = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, values: Values) -> "Settings":
+    def of(cls, values: Values, given: Values | None = None) -> "Settings":
         """Returns the settings with these values, and defaults for the rest."""
 
         def build(section: Any, prefix: str) -> Any:
             if key := KEYS.get(prefix):
                 value = values.get(prefix, key.default)
                 return key.if_auto if key.auto and value == AUTO else value
-            fields = dataclasses.fields(section)
+            fields = _fields(section)
             return section(
                 **{x.name: build(x.type, f"{prefix}.{x.name}".lstrip(".")) for x in fields}
             )
 
-        return build(cls, "")
+        owned = sorted(key for key in values if is_outside(values.get(owner_of(key) or "")))
+        own = tuple((key, values[key]) for key in owned)
+        return dataclasses.replace(build(cls, ""), own=own, given=given or {})
 
     def flat(self) -> dict[str, Any]:
         """Returns the values by dotted key, as a config would hold them."""
-        values = {key: operator.attrgetter(key)(self) for key in KEYS}
+        values = {key: operator.attrgetter(key)(self) for key in KEYS} | dict(self.own)
         return {key: AUTO if value is None else value for key, value in values.items()}
 
     def replace(self, changes: Values) -> "Settings":
-        return self.of(self.flat() | dict(changes))
+        return self.of(self.flat() | dict(changes), self.given)
+
+
+def _fields(section: Any) -> list[dataclasses.Field[Any]]:
+    """Returns the fields that are keys, or sections of keys."""
+    fields = dataclasses.fields(section)
+    return [x for x in fields if x.metadata or dataclasses.is_dataclass(x.type)]
 
 
 def _keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Key]]:
-    for field in dataclasses.fields(section):
+    for field in _fields(section):
         if field.metadata:
             yield prefix + field.name, field.metadata["key"]._replace(kind=field.type)
         else:

@@ -4,8 +4,18 @@ import functools
 from typing import Any, NamedTuple
 
 from instdisc_jax.errors import InputError
+from instdisc_jax.method.augment import COLOUR_CHANGES
 from instdisc_jax.settings import checks
-from instdisc_jax.settings.keys import AUTO, KEYS, MODELS, Settings, Values
+from instdisc_jax.settings.keys import (
+    AUTO,
+    GIVEN,
+    KEYS,
+    MODELS,
+    Settings,
+    Values,
+    is_outside,
+    owner_of,
+)
 
 # Pixels to train on, weighted by the model's cost: about `_BUDGET_MINUTES` of a core or a device.
 _CORE_BUDGET, _ACCELERATOR_BUDGET, _BUDGET_MINUTES = 3.0e8, 2.0e12, 3.5
@@ -17,12 +27,19 @@ _DEEP_PIXELS = 8e6  # Of all pictures. Up to there, a CPU has time for the deepe
 _READOUT_IMAGES = 256  # Twice the directions that a read-out usually keeps.
 _SWIFTS = "swift", "swift_deep"
 _FROM_PARENT = "data.mean", "data.std", "model.patch", "model.epsilon"
+_SHAPE = "data.image_size", "data.aspect", "data.channels"
+_MOMENTS = "data.mean", "data.std"
+COLOURS = tuple(f"augment.{name}" for name in COLOUR_CHANGES)
 _FRAMING = "data.eval_crop", "data.eval_fit", "data.eval_filter"
 
 
 class DataFacts(NamedTuple):
     images: int  # To train on.
     short_side: int  # The median.
+    aspect: float = 1.0  # The median width over height. From here on, only of bands.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    like_rgb: bool = False  # Three bands, from 0 to 1.
 
 
 class Machine(NamedTuple):
@@ -68,22 +85,38 @@ def _adapts(values: Values) -> bool:
     return values["model.frozen"] and values["model.head"] == "adapter"
 
 
+def _own_model_keys(values: Values) -> list[str]:
+    return [key for key in values if owner_of(key) == "model.name"]
+
+
 def _resumed(values: dict[str, Any], stored: Values) -> dict[str, Any]:
     """Returns `values` with the stored run's choices. Only free keys may differ from it."""
-    chosen = [key for key, x in values.items() if x == AUTO and KEYS[key].auto]
-    chosen = [key for key in chosen if not KEYS[key].free] + ([] if values["init"] else ["init"])
+    chosen = [key for key, x in values.items() if x == AUTO and key in KEYS and KEYS[key].auto]
+    chosen = [key for key in chosen if not KEYS[key].free]
+    chosen += [key for key in ("init", "bank.init") if not values[key]]
+    chosen += _own_model_keys(stored) if values["model.name"] == AUTO else []
+    if stored["data.channels"]:  # As `_with_bands` may have set them.
+        chosen += [key for key in _MOMENTS if values[key] == KEYS[key].default]
+        chosen += [] if any(stored[key] for key in COLOURS) else COLOURS
     if stored["init"]:
         chosen += [*_FROM_PARENT, *([] if values["data.white_level"] else ["data.white_level"])]
     values = values | {key: stored[key] for key in chosen}
-    changed = [key for key, x in values.items() if x != stored[key] and not KEYS[key].free]
+    fixed = [key for key in values | dict(stored) if key not in KEYS or not KEYS[key].free]
+    changed = [key for key in fixed if values.get(key) != stored.get(key)]
     if changed == ["train.epochs"] and (more := values[changed[0]] - stored[changed[0]]) > 0:
         raise InputError(
             f"The run has a schedule of {stored['train.epochs']:g} epochs, which cannot grow. To "
             "go on from its weights and bank, give it as --init, with "
             f"--config.train.epochs={more:g} and another --workdir."
         )
+    if objects := [key for key in changed if str(stored.get(key)).startswith(GIVEN)]:
+        raise InputError(
+            f"The run was given {objects[0]}={stored[objects[0]]} from Python, and now has "
+            f"{values[objects[0]] or 'none'}. Give train the same object, or choose another "
+            "workdir. If it is the same in effect, give it with the run's own config."
+        )
     if changed:
-        differences = "; ".join(f"{key}={stored[key]}, not {values[key]}" for key in changed)
+        differences = "; ".join(f"{k}={stored.get(k)}, not {values.get(k)}" for k in changed)
         raise InputError(
             f"The run was trained with {differences}. Resume with the same settings, or choose "
             "another --workdir."
@@ -98,12 +131,16 @@ def _inherited(values: dict[str, Any], parent: Settings | None) -> dict[str, Any
             raise InputError("There is nothing to adapt; give --init=RUN or --init=hf:OWNER/NAME.")
         return values
     theirs = parent.flat()
-    for key in ["model.name", "model.stem"] if has_stem(parent.model.name) else ["model.name"]:
+    same = ["model.name", "data.channels", *(["model.stem"] if has_stem(parent.model.name) else [])]
+    if parent.model.name.startswith("vit_"):  # Only a square grid of positions is stretched.
+        same += ["data.aspect"] if parent.data.aspect == 1 else ["data.aspect", "data.image_size"]
+    for key in same:
         if values[key] not in (AUTO, theirs[key]):
             raise InputError(f"--init={values['init']} has {key}={theirs[key]}, not {values[key]}.")
     framing = () if _adapts(values) else _FRAMING
-    keys = [key for key in ("data.image_size", "model.dim", *framing) if values[key] == AUTO]
+    keys = [key for key in (*_SHAPE, "model.dim", *framing) if values[key] == AUTO]
     keys += [] if values["data.white_level"] else ["data.white_level"]
+    keys += _own_model_keys(theirs)
     return values | {key: theirs[key] for key in ("model.name", "model.stem", *_FROM_PARENT, *keys)}
 
 
@@ -125,6 +162,7 @@ def _epochs_for(budget: float, v: Values, count: int) -> int:
     cost *= 16 if has_stem(v["model.name"]) and v["model.stem"] == "small" else 1
     pixels = v["augment.views"] * (v["augment.size"] or v["data.image_size"]) ** 2
     pixels += v["augment.small_views"] * v["augment.small_size"] ** 2
+    cost *= v["data.aspect"]
     return min(max(round(budget / (cost * pixels * count)), _LEAST_EPOCHS), _MOST_EPOCHS)
 
 
@@ -132,7 +170,8 @@ def with_views(values: Values) -> dict[str, Any]:
     """Returns `values` with a choice for each `augment` key that is "auto"."""
     v, side, model = dict(values), values["data.image_size"], values["model.name"]
     several = 4 if model in _SWIFTS else 2
-    views = _choose(v, "augment.views", several if v["loss.batch_weight"] else 1)
+    fewest = 2 if v["model.momentum"] else 1
+    views = _choose(v, "augment.views", several if v["loss.batch_weight"] else fewest)
     small = model in _SWIFTS and views >= 4 and side >= 32  # They teach more for their cost.
     shrinks = model in (*_SWIFTS, "compact") and side >= 28
     _choose(v, "augment.size", side // 2 if small else side * 3 // 4 if shrinks else 0)
@@ -148,20 +187,35 @@ def _choose(values: dict[str, Any], key: str, value: Any) -> Any:
     return values[key]
 
 
+def _with_bands(values: Values, data: DataFacts) -> dict[str, Any]:
+    """Returns `values` with the bands' own statistics, and without changes that need colours."""
+    measured = dict(zip(_MOMENTS, (data.mean, data.std), strict=True))
+    changes: dict[str, Any] = {k: x for k, x in measured.items() if values[k] == KEYS[k].default}
+    return {**values, **changes, **({} if data.like_rgb else dict.fromkeys(COLOURS, 0.0))}
+
+
 def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[str, Any]:
     """Returns `values` with a choice for each "auto"."""
-    v = dict(values)
+    v = _with_bands(values, data) if data.mean else dict(values)
     choose = functools.partial(_choose, v)
     scale = v["train.minutes"] / _BUDGET_MINUTES or 1
     side, model = _size_and_model(data, machine.is_cpu, scale)
-    side, model = choose("data.image_size", side), choose("model.name", model)
+    choose("data.channels", len(data.mean))
+    tall = 1 / min(choose("data.aspect", round(min(max(data.aspect, 1 / 8), 8), 4)), 1)
+    side, model = (
+        choose("data.image_size", min(round(side * tall), 2048)),
+        choose("model.name", model),
+    )
     choose("model.stem", "small" if side <= 64 else "imagenet")
-    choose("data.stored_size", stored_size(side, data.short_side))
+    choose("data.stored_size", stored_size(side, round(data.short_side * tall)))
     choose("data.stored_fit", "whole")
     crop = choose("data.eval_crop", 1.0 if _adapts(v) else KEYS["data.eval_crop"].default)
     choose("data.eval_fit", "whole" if crop == 1 else "floor")
     choose("data.eval_filter", "area")
     swift = model in _SWIFTS
+    alone = is_outside(v["loss.name"])  # A user's loss is joined only by what the user asks for.
+    choose("loss.bank_weight", 1.0 if alone else 0.5)
+    choose("loss.batch_weight", 0.0 if alone else 1.0)
     v |= with_views(v)
     enough = data.images >= _READOUT_IMAGES
     choose("model.readout", enough and model in MODELS and not v["model.frozen"])

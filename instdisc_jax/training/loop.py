@@ -49,6 +49,7 @@ def run(
         writer = None
         if devices.is_first_host():
             writer = stack.enter_context(contextlib.closing(metrics.Writer(path, steps.start)))
+            writer.describe(steps.start + 1, s.flat())
 
         def evaluate(step: int, state: State) -> None:
             similarity = writer and writer.last.get("bank_similarity")

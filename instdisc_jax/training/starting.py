@@ -34,7 +34,7 @@ def _inherited_weights(
     for new, old in zip(recipe.untrained(s), (parent.params, parent.stats), strict=True):
         kept = old.keys() - {"readout"} if with_head else old.keys() & {"backbone"}
         weights.append(new | {name: old[name] for name in kept})
-        if s.model.name in vit.VITS and "backbone" in new:
+        if s.model.name in vit.VITS and "backbone" in new and s.data.aspect == 1:
             count = len(new["backbone"]["positions"])
             positions = vit.positions_for(old["backbone"]["positions"], count)
             weights[-1]["backbone"] = old["backbone"] | {"positions": positions}
@@ -52,20 +52,24 @@ def first_state(
     """Returns the mapped state of a new run.
 
     From a parent, the backbone carries over; the head if it has the same form and is to be trained
-    further; and then the bank, if the images are the same too.
+    further; and then the bank, if the images are the same too. `bank.init` overrules its rows.
     """
-    if not parent:
-        return recipe.initial_state(s, len(split))
-    theirs = parent.settings.model
-    keeps_head = (s.model.head, s.model.dim) == (theirs.head, theirs.dim) and s.train.epochs > 0
-    weights = _inherited_weights(s, parent, keeps_head)
-    if keeps_head and isinstance(parent, Snapshot) and same_images(split, parent.path):
-        rows, valid = devices.take_share(parent.bank), np.ones(1, bool)
-    elif s.model.head == "adapter" and not keeps_head:
-        weights[1]["head"], rows, valid = adapting.adapt(s, path, dataset, split, weights)
-    else:
-        rows, valid = Embedder.of(s, devices.replicate(weights)).features(split)
+    weights, rows, valid = None, None, np.ones(1, bool)
+    if parent:
+        theirs = parent.settings.model
+        keeps_head = (s.model.head, s.model.dim) == (theirs.head, theirs.dim) and s.train.epochs > 0
+        weights = _inherited_weights(s, parent, keeps_head)
+        if keeps_head and isinstance(parent, Snapshot) and same_images(split, parent.path):
+            rows = devices.take_share(parent.bank)
+        elif s.model.head == "adapter" and not keeps_head:
+            weights[1]["head"], rows, valid = adapting.adapt(s, path, dataset, split, weights)
+        elif not s.bank.init:
+            rows, valid = Embedder.of(s, devices.replicate(weights)).features(split)
+    if s.bank.init:
+        rows, valid = devices.take_share(s.given["bank.init"]), np.ones(1, bool)
     state = recipe.initial_state(s, len(split), weights)
+    if rows is None:
+        return state
     random = devices.joined(state["bank"].shard)  # For unreadable images. Padding stays zero.
     rows = np.where(valid[:, None], pack(rows, random), random)
     bank = dataclasses.replace(state["bank"], shard=devices.split(rows))

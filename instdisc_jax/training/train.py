@@ -13,7 +13,7 @@ import numpy as np
 from etils import epath
 
 from instdisc_jax import devices
-from instdisc_jax.config import Config, flatten
+from instdisc_jax.config import Config, flatten, refuse_code
 from instdisc_jax.data import loading, order, paths, readings
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
@@ -22,9 +22,9 @@ from instdisc_jax.evaluate import readout
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, hosts, layout
-from instdisc_jax.settings.keys import AUTO, HUB, Settings, Values
-from instdisc_jax.settings.resolve import DataFacts, has_stem, resolve
-from instdisc_jax.training import budget, loop, recipe, resuming, signals, starting
+from instdisc_jax.settings.keys import AUTO, CODE, GIVEN, HUB, Settings, Values, is_outside
+from instdisc_jax.settings.resolve import COLOURS, DataFacts, has_stem, resolve
+from instdisc_jax.training import budget, loop, per_image, recipe, resuming, signals, starting
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,13 @@ def train(
     path: epath.Path,
     trust_code: bool = False,
     time: budget.Time | None = None,
+    objects: Values | None = None,
 ) -> bool:
-    """Plans, starts or resumes, and loops, within a `session`. Returns whether the run finished."""
-    time = time or budget.Time(budget.clock(), 0)
+    """Plans, starts or resumes, and loops, within a `session`. Returns whether the run finished.
+
+    `objects` are parts from Python, by the config's key that names each.
+    """
+    time, objects = time or budget.Time(budget.clock(), 0), objects or {}
     # Plan. All wrong input is refused here, before anything is compiled or written.
     with hosts.together():
         given, machine = _located(flatten(config), dataset, path), recipe.this_machine()
@@ -79,13 +83,16 @@ def train(
         parent = None if stored else starting.parent(given["init"])
         if stored:
             split = resuming.stored_split(dataset, split, stored, path)
-        survey = loading.survey(split)
-        facts = DataFacts(len(split), survey.short_side)
-        inherited = parent.settings if parent else None
-        settings = resolve(given, facts, machine, inherited, stored.settings if stored else None)
+        inherited, begun = (x.settings if x else None for x in (parent, stored))
+        survey = loading.survey(split, _channels(given, begun or inherited, split))
+        facts = DataFacts(len(split), survey.short_side, *survey[2:])
+        given = code.with_own_keys(given, objects, begun)
+        settings = resolve(given, facts, machine, inherited, begun)
         if not trust_code:  # With "auto", a model's name may have come from a stored run.
-            named = given["model.name"], given["loss.name"]
-            code.refuse(path if stored else settings.init, settings, named)
+            named = [given[key] for key in CODE.values()]
+            refuse_code(path if stored else settings.init, settings, named)
+        settings = per_image.loaded(settings, objects, dataset.train, split, new_run=not stored)
+        extras = per_image.checksums(settings, stored)
         shapes = recipe.state_shapes(settings, len(split))
         dataset, kept = dataset.with_white(settings.data.white_level), checkpoint.steps(path)
         split = dataclasses.replace(split, white_level=dataset.train.white_level)
@@ -106,12 +113,13 @@ def train(
         else:
             if settings.train.minutes and settings.train.epochs:
                 fit = budget.epochs(settings, split, survey.channels, *time)
-                settings = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
+                timed = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
+                settings = settings.replace(timed.flat())
             _announce(given, settings, len(split))
             state = starting.first_state(settings, path, dataset, split, parent)
         if devices.is_first_host():
             fingerprint = stored.fingerprint if stored else split.checksums()
-            layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint))
+            layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint, extras))
             if not stored:
                 layout.write_ids(path, split.ids)
 
@@ -150,7 +158,17 @@ def _located(config: Values, dataset: Dataset, path: epath.Path) -> Values:
         raise InputError(f"data.cache_dir={cache} must be a folder on each host.")
     if (init := config["init"]) and not init.startswith(HUB):
         init = str(paths.locate(init))
-    return {**config, "data.source": dataset.source, "init": init}
+    files = {key: config[key] for key in ("bank.init", "data.extras") if config[key]}
+    located = {k: str(paths.locate(x)) for k, x in files.items() if not x.startswith(GIVEN)}
+    return {**config, **located, "data.source": dataset.source, "init": init}
+
+
+def _channels(config: Values, origin: Settings | None, split: Split) -> int:
+    """Returns how many bands to read: as the weights that the run starts from need, if any."""
+    if origin:
+        return origin.data.channels
+    asked = config["data.channels"]
+    return loading.usual_bands(split) if asked == AUTO else asked
 
 
 def _sampled(split: Split, config: Values) -> Split:
@@ -168,13 +186,25 @@ def _sampled(split: Split, config: Values) -> Split:
 def _announce(given: Values, settings: Settings, count: int) -> None:
     """Logs the automatic choices that matter to a user."""
     source, values = settings.data.source, settings.flat()
-    if os.path.isabs(source) and given["model.name"] == AUTO and not settings.init and count < _FEW:
+    if channels := settings.data.channels:
+        dropped = any(values[key] != given[key] for key in COLOURS)
+        log.info("Reading %d bands%s.", channels, ", with no changes of colour" if dropped else "")
+    elif (
+        os.path.isabs(source) and given["model.name"] == AUTO and not settings.init and count < _FEW
+    ):
         log.info(
             f"{count} pictures are few to learn from nothing. A pretrained start should do "
             f"better: instdisc train {shlex.quote(source)} --init={SUGGESTED}"
         )
     minor = ["data.stored_size", "data.stored_fit", "data.processes"]
+    minor += ["loss.bank_weight", "loss.batch_weight", "data.channels"]
+    minor += ["data.aspect"] if settings.data.aspect == 1 else []
     minor += [] if has_stem(settings.model.name) else ["model.stem"]
-    chosen = [key for key in values if given[key] == AUTO and values[key] and key not in minor]
+    chosen = [key for key in values if given.get(key) == AUTO and values[key] and key not in minor]
     if chosen and settings.train.epochs:
         log.info("Chose %s.", ", ".join(f"{key}={values[key]}" for key in chosen))
+    weights, loss = recipe.loss_weights(settings), settings.loss
+    if is_outside(loss.name) and (weights != {"bank": 1} or loss.ramp):
+        terms = [f"{x:g} × {loss.name if name == 'bank' else name}" for name, x in weights.items()]
+        ramp = f", with loss.ramp={loss.ramp:g}" if loss.ramp else ""
+        log.warning("Your loss is not alone: training on %s%s.", " + ".join(terms), ramp)

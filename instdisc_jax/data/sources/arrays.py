@@ -10,34 +10,37 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from instdisc_jax.data import listing
-from instdisc_jax.data.decode import opaque
+from instdisc_jax.data.profiles import opaque
 from instdisc_jax.data.split import Dataset, Numbered, Split, Stored, file_stamp
 from instdisc_jax.errors import InputError
 
 SOURCE = "python:arrays"  # What a run records of data that came from Python.
 
 
-def is_one_image(images: Any) -> bool:
+def is_one_image(images: Any, channels: int = 0) -> bool:
     """Returns whether this is an image, and not several. [N, H, 3] is never N narrow ones."""
     shape: Any = getattr(images, "shape", ())
-    pixels = len(shape) == 2 or len(shape) == 3 and shape[2] in (1, 3, 4)
+    pixels = len(shape) == 2 or len(shape) == 3 and shape[2] in (1, 3, 4, channels)
     return pixels or isinstance(images, str | os.PathLike | Image.Image)
 
 
 def stored(image: Any) -> Stored:
-    """Returns a path's bytes, or the pixels of a uint8 array [H, W] or [H, W, 1, 3 or 4]."""
+    """Returns a path's bytes, or an array of numbers [H, W] or [H, W, C] with three axes."""
     if isinstance(image, str | os.PathLike):
         return Path(image).read_bytes()
     if isinstance(image, Image.Image):  # As an array, a palette's numbers would pass for greys.
         return opaque(ImageOps.exif_transpose(image))
     array = np.asarray(image)
     pixels = array[..., None] if array.ndim == 2 else array
-    if array.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,), (4,)) or not array.size:
+    if array.dtype.kind not in "uif" or pixels.ndim != 3 or not array.size:
         raise InputError(
-            f"An image must be a path or a uint8 array [H, W] or [H, W, 3], not {array.dtype} "
-            f"{list(array.shape)}."
+            f"An image must be a path or an array of numbers, [H, W] or [H, W, C], not "
+            f"{array.dtype} {list(array.shape)}."
         )
-    return opaque(Image.fromarray(pixels)) if pixels.shape[2] == 4 else pixels
+    height, width, channels = pixels.shape
+    if channels > 4 and (height in (1, 3, 4) or height < width == channels):
+        raise InputError(f"An image is {list(array.shape)}; put its channels last.")
+    return pixels
 
 
 def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
@@ -46,7 +49,7 @@ def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
     if "images" not in given or given.keys() - {"images", "labels", "splits"}:
         raise InputError(f"{source} has {', '.join(given)}; give images, and labels or splits.")
     if is_one_image(given["images"]):
-        raise InputError(f"{source} is one image; give [N, H, W], [N, H, W, 3] or a list of them.")
+        raise InputError(f"{source} is one image; give [N, H, W], [N, H, W, C] or a list of them.")
     # Not by index, which a pandas column would take for a key.
     given = {k: np.asarray(x) if hasattr(x, "shape") else list(x) for k, x in given.items()}
     images = given["images"]
@@ -58,7 +61,7 @@ def open_arrays(data: Any, source: str = SOURCE, stamp: str = "") -> Dataset:
 
     def read(row: int) -> Stored:
         image = stored(images[row])
-        if stacked or isinstance(image, bytes):
+        if stacked or isinstance(image, bytes) or (image.dtype, image.shape[2]) != (np.uint8, 1):
             return image
         return np.broadcast_to(image, (*image.shape[:2], 3))  # Others may have colour.
 

@@ -22,7 +22,7 @@ class Loss(NamedTuple):
     """`state = init(key, bank)`, and `value, state = apply(state, key, features, index, bank)`.
 
     The mean of `value` over devices is the loss. The train step learns `state["params"]`, and takes
-    out and logs `state["metrics"]`.
+    out and logs `state["metrics"]`. Any `state["rows"]`, [b, D], go to the bank for the features.
     """
 
     init: Callable[[Key, Bank], State]
@@ -54,10 +54,22 @@ def weighted_sum(*terms: tuple[float, Loss]) -> Loss:
         total = jnp.float32(0)
         for weight, loss in terms:
             value, new = loss.apply(state, *arguments)
+            metrics = state.get("metrics", {}) | new.get("metrics", {})
             total, state = total + weight * value, state | new
+            state |= {"metrics": metrics} if metrics else {}
         return total, state
 
     return Loss(init, apply)
+
+
+def logged(name: str, loss: Loss) -> Loss:
+    """Returns `loss`, with its value among the metrics under that name."""
+
+    def apply(state: State, *arguments: Any) -> Result:
+        value, new = loss.apply(state, *arguments)
+        return value, new | {"metrics": new.get("metrics", {}) | {name: value}}
+
+    return Loss(loss.init, apply)
 
 
 def ramped(loss: Loss, steps: float) -> Loss:

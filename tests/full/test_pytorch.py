@@ -11,7 +11,7 @@ import timm
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from support import finish, flags, scene, settings, spawn
+from support import finish, flags, scene, settings, small, spawn
 
 import instdisc_jax
 from instdisc_jax.config import updated
@@ -71,6 +71,15 @@ def test_a_readout_is_exported_as_fc_with_a_program_that_mirrors(cli, pictures):
     files, program = sorted(pictures.glob("val/red/*")), {}
     exec(cli("export", "run", "--format=torchvision", "--out=net.pth").out, program)
     assert (program["embed"](files) * instdisc_jax.load("run").embed(files)).sum(1).min() > 0.99
+
+
+def test_a_resnet_on_wide_bands_is_exported_with_its_own_stem(tmp_path):
+    tiles = np.random.default_rng(0).normal(100, 5, (8, 32, 64, 5))
+    changes = {"model.name": "resnet18", "model.stem": "imagenet", "model.head": "linear"}
+    config = small(changes | {"data.image_size": 32, "train.epochs": 0})
+    run, program = instdisc_jax.train(config, tmp_path / "run", tiles), {}
+    exec(run.export("torchvision", tmp_path / "net.pth"), program)
+    assert error(run.embed(tiles), program["embed"](tiles)) < 1e-4
 
 
 def test_a_pickle_that_would_run_code_is_refused(cli, tmp_path):

@@ -67,7 +67,7 @@ def test_files_arrays_the_module_and_the_export_embed_alike(run, cli):
     exec(run.export("onnx", "model.onnx"), program)
     np.testing.assert_allclose(program["embed"]([file, tile(3)]), expected[[0, 0]], atol=1e-4)
     assert run.embed([]).shape == (0, 32)
-    assert run.gallery().search([file])[0]["id"] == "train/1/3.tif"
+    assert run.gallery().search(tile(3))[0]["id"] == "train/1/3.tif"
 
 
 def test_a_classifier_trains_on_fresh_crops_of_bands(run):
@@ -78,8 +78,7 @@ def test_a_classifier_trains_on_fresh_crops_of_bands(run):
 def test_the_chosen_bands_are_shown(run):
     mean, std = (np.array(x)[[4, 3, 0]] for x in (run.config.data.mean, run.config.data.std))
     expected = np.clip(127.5 + 51 * (tile(0)[..., [4, 3, 0]] - mean) / std, 0, 255)
-    shown = run.encoder.framing.viewed(Photo(tile(0))).pixels()
-    np.testing.assert_allclose(shown, expected, atol=0.51)
+    np.testing.assert_allclose(run.gallery(tile(0)).picture(0, 40), expected, atol=0.51)
 
 
 def test_an_image_of_the_wrong_kind_is_named(run, trained):

@@ -90,7 +90,7 @@ class Gallery(Collection):
         A query is an image file, a folder of them, pixels, or the id of a gallery picture.
         """
         _require_within("k", k, 1, 10_000)
-        asked = search.embed_queries(self, loose.as_list(queries))
+        asked = search.embed_queries(self, loose.as_list(queries, self.encoder.framing.channels))
         return [
             {"query": query.name, "id": self.ids[row], "similarity": value}
             for query, similarity, rows in zip(asked, *search.search(self, asked, k), strict=True)

@@ -52,14 +52,14 @@ def all_or_error(pictures: list[Any], white_level: float) -> Split:
     return _RaisingSplit(_names(pictures), read, white_level=white_level)
 
 
-def open_pictures(given: Any) -> Dataset:
+def open_pictures(given: Any, channels: int = 0) -> Dataset:
     """Returns the data set of one picture, of a list of pictures and folders, or of a dict of
     `images` with `labels` and `splits`. A file's id is its path as it was given.
     """
     if isinstance(given, Mapping):
         return arrays.open_arrays(given)
     pictures = []
-    for one in as_list(given):
+    for one in as_list(given, channels):
         if is_path(one) and os.path.isdir(one):
             folder = open_source(f"all:{os.fspath(one)}")
             pictures += [os.path.join(one, name) for name in folder.train.ids]

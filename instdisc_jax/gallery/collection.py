@@ -64,7 +64,8 @@ class Collection:
             return self._given
         if loose.is_source(self._given):
             return self.store.open(os.fspath(self._given))
-        return loose.open_pictures(self._given).with_white(self.store.white_level)
+        dataset = loose.open_pictures(self._given, self.encoder.framing.channels)
+        return dataset.with_white(self.store.white_level)
 
     @property
     def _kept(self) -> bool:
@@ -293,4 +294,5 @@ class Collection:
         """Returns the picture's pixels, or its sketch if it is away."""
         if self.pictures is None:
             return self.notes[row]["sketches"][sketches.WHOLE, ..., None]
-        return crops.fitted(Photo(self.pictures.read(row), self.pictures.white_level), long_side)
+        photo = Photo(self.pictures.read(row), self.pictures.white_level)
+        return crops.fitted(self.encoder.framing.viewed(photo), long_side)

@@ -60,6 +60,30 @@ def _siblings(described: Float[np.ndarray, "n H W D"]) -> Bool[np.ndarray, "n n"
     return (correlation > usual + _STANDS_OUT) | np.eye(count, dtype=bool)
 
 
+def _bank(
+    described: Float[np.ndarray, "n H W D"], siblings: Bool[np.ndarray, "n n"]
+) -> tuple[Float[np.ndarray, "M D"], Float[np.ndarray, "n H W"]]:
+    """Returns the bank, and each patch's distance from it without its picture and siblings.
+
+    A patch in the bank stands for others like it. Where it is held out, the nearest of those takes
+    its place, or the gap would make good pictures look stranger than new ones do.
+    """
+    flat = described.reshape(-1, described.shape[3])
+    drawn = np.random.default_rng(0).permutation(len(flat))[:_POOL]
+    pool, owners = flat[drawn].astype(np.float32), drawn // (len(flat) // len(described))
+    chosen, squares, stand_ins = patches.coreset(pool, _BANK), np.square(pool).sum(1), []
+    for part in np.array_split(chosen, len(chosen) // 128 + 1):
+        gaps = -2 * pool[part] @ pool.T + squares
+        gaps[siblings[owners[part]][:, owners]] = np.inf
+        stand_ins.append(pool[gaps.argmin(1)])
+    bank, instead = pool[chosen], np.concatenate(stand_ins)
+    held_out = [
+        patches.distances(own.astype(np.float32), np.where(left_out[:, None], instead, bank))
+        for own, left_out in zip(described, siblings[:, owners[chosen]], strict=True)
+    ]
+    return bank, np.array(held_out)
+
+
 def _no_copies(gallery: Collection, digests: Digests) -> Bool[np.ndarray, " n"]:
     """Marks one file of each picture. Until all are embedded, copies cannot be told."""
     if gallery.lacks_embeddings():
@@ -87,15 +111,7 @@ def fit(gallery: Collection, whole: str, maps: list[str]) -> Model:
 
     bank = np.zeros((0, 0), np.float32)
     if describer:
-        flat = described.reshape(-1, described.shape[3])
-        chosen = rng.permutation(len(flat))[:_POOL]
-        chosen = chosen[patches.coreset(flat[chosen].astype(np.float32), _BANK)]
-        bank, owners = flat[chosen].astype(np.float32), chosen // (len(flat) // count)
-        for row, own in enumerate(described):
-            others = bank[~siblings[row, owners]]
-            held_out["patches"][row] = patches.distances(
-                np.float32(own), others if len(others) else bank
-            )
+        bank, held_out["patches"] = _bank(described, siblings)
     names = dict(zip(listed.digests[::-1].tolist(), listed.ids[::-1], strict=True))
     ids = [names.get(digest, "") for digest in digests.tolist()]
     return Model(ids, digests, whole, wholes, describer, bank, held_out, 0.0)

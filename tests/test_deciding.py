@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.linear_model import Ridge as Reference
-from support import ROOT, scene, unit, write
+from support import ROOT, reported, scene, unit, write
 
 import instdisc_jax
 from instdisc_jax import Framing, Gallery, InputError
@@ -253,6 +253,17 @@ def test_a_fitted_model_of_other_weights_or_with_damage_is_refused(cli, run, pro
     (run / "fitted/inspector.npz").write_bytes(b"PK")
     assert "is damaged" in cli("outliers", run, "new", status=2).err
     cli("outliers", run, "new", "--against=normal")
+
+
+def test_the_report_shows_the_inspectors_verdicts_and_maps(cli, run, products):
+    cli("outliers", run, "new", "--against=normal")
+    data = reported(cli, run, "--gallery=new", "--against=normal")
+    first = data["outliers"][0]
+    assert (
+        "cracked" in data["ids"][first["picture"]] and first["reason"] == "It fails the inspection."
+    )
+    assert first["heat"].startswith("data:image/webp") and data["scores"]["threshold"] is not None
+    assert instdisc_jax.load(run)._inspector_for(instdisc_jax.load(run).gallery("new")) is None
 
 
 def test_the_worked_examples(cli, run, pictures, products, monkeypatch, capsys):

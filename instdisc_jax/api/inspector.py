@@ -14,6 +14,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from instdisc_jax.data import paths
+from instdisc_jax.data.split import Picture
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import copies
 from instdisc_jax.gallery.collection import Collection
@@ -85,16 +86,26 @@ class Inspector:
         if not self.model.describer:
             raise InputError("Heat maps need an encoder with maps, and the good pictures at hand.")
 
+    def drawer(self, gallery: Collection) -> Callable[[int, int], Picture]:
+        """Returns what gives a row's picture under its heat map, at most so long."""
+        self._require_patches()
+        findings = self._findings(gallery)
+
+        def drawn(row: int, long_side: int) -> Picture:
+            picture = gallery.picture(row, long_side)
+            (heat,) = self.model.heatmaps(findings([row])["patches"], *picture.shape[:2])
+            return heatmaps.laid_over(picture, heat, self.threshold)
+
+        return drawn
+
     def draw(self, pictures: Any, folder: str | os.PathLike[str]) -> None:
         """Writes each picture with its heat map as FOLDER/ID.heat.png."""
-        self._require_patches()
         gallery, taken = self._gallery_of(pictures), set[str]()
-        findings = self._findings(gallery)
+        drawn = self.drawer(gallery)
         for row, name in enumerate(gallery.ids):
-            picture, content = gallery.picture(row, _DRAWN_SIDE), io.BytesIO()
-            (heat,) = self.model.heatmaps(findings([row])["patches"], *picture.shape[:2])
-            drawn = Image.fromarray(heatmaps.laid_over(picture, heat, self.threshold))
-            drawn.save(content, "PNG", compress_level=1)
+            Image.fromarray(drawn(row, _DRAWN_SIDE)).save(
+                content := io.BytesIO(), "PNG", compress_level=1
+            )
             # An id may be an absolute path, or lead upwards.
             inside = "/".join(
                 x for x in PurePath(name).parts if x not in ("..", PurePath(name).anchor)
@@ -138,13 +149,17 @@ def checked(false_alarms: float) -> float:
     return false_alarms
 
 
+def key_of(good: Collection) -> str:
+    return fitted.checksum(good.encoder.fingerprint, np.sort(good.listed.digests))
+
+
 def fit(gallery: Collection, whole: str, false_alarms: float, path: epath.Path | None) -> Model:
     """Returns the model of these good pictures, and keeps it at `path`.
 
     If the one that is there was fitted to the same pictures, only its threshold is set anew.
     """
     checked(false_alarms)
-    key = fitted.checksum(gallery.encoder.fingerprint, np.sort(gallery.listed.digests))
+    key = key_of(gallery)
     stored = fitted.read_if_sound(path)
     if stored.get("key") == key and (
         gallery.away or stored["whole"] == whole and not stored["away"]

@@ -7,9 +7,11 @@ import logging
 import os
 from typing import Any
 
+import numpy as np
+
 from instdisc_jax.api.classifier import Classifier, wanted_grids
 from instdisc_jax.api.gallery import Gallery, Owner, Pictures
-from instdisc_jax.api.inspector import Inspector, checked
+from instdisc_jax.api.inspector import Inspector, checked, key_of
 from instdisc_jax.data import loose, paths
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery import pruning
@@ -96,6 +98,17 @@ class Run(Snapshot):
             model = inspector_fitting.with_threshold(model, checked(false_alarms))
         return Inspector(model, self._gallery_of)
 
+    def _inspector_for(self, against: Gallery | None) -> Inspector | None:
+        """Returns the kept one, unless `against` is another set than it was fitted to."""
+        stored = fitted.read_if_sound(self.path / _FITTED / "inspector.npz")
+        if (
+            stored.get("encoder") != self.encoder.fingerprint
+            or against
+            and stored["key"] != key_of(against)
+        ):
+            return None
+        return Inspector(inspector.Model.of(stored), self._gallery_of, against)
+
     def _current_classifier(self) -> Classifier:
         """Returns the last one, fitted again if its labels have changed; or else the run's own."""
         if not (stored := fitted.read_if_sound(self.path / _FITTED / "classifier.npz")):
@@ -138,11 +151,15 @@ class Run(Snapshot):
     ) -> None:
         """Writes the report. The commands that it suggests open the run with these `flags`."""
         from instdisc_jax.duplicates import groups
-        from instdisc_jax.report import build
+        from instdisc_jax.report import build, findings
 
-        request = build.Request(groups.checked(threshold), flags)
-        gallery = self.gallery(pictures, lazy=True)
-        other = None if against is None else self.features(against)
+        threshold, gallery = groups.checked(threshold), self.gallery(pictures, lazy=True)
+        other, inspection = None if against is None else self.features(against), None
+        if (kept := self._inspector_for(other)) and not gallery.away:
+            scores = np.array([row["score"] for row in kept(gallery)])
+            drawn = kept.drawer(gallery) if kept.model.describer else None
+            inspection = findings.Inspection(scores, kept.threshold, drawn)
+        request = build.Request(threshold, flags, inspection)
         paths.write_atomic(paths.locate(out), build.render(self, gallery, other, request).encode())
 
     def export(

@@ -34,6 +34,7 @@ class Member(NamedTuple):
     kind: str = ""  # Of copy, in words; none for the first of a group.
     action: str = KEEP
     reason: str = ""  # For the action, in words; none for the first of a group.
+    twin: "Member | None" = None  # The one that is kept in the place of a removed one.
 
     @property
     def id(self) -> str:
@@ -230,7 +231,7 @@ def _with_actions(
     def removed(kept: int, n: int) -> Member:
         same = files[n].contents.digest == files[kept].contents.digest
         reason = members[kept].id + (_SAME_BYTES if same else _HOLDS_ALL)
-        return members[n]._replace(action=REMOVE, reason=reason)
+        return members[n]._replace(action=REMOVE, reason=reason, twin=members[kept])
 
     def against_first(pair: tuple[int, int]) -> None:
         n, reason = pair[1], loss(*pair)

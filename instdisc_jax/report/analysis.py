@@ -52,7 +52,11 @@ def _start(pool: ThreadPoolExecutor, job: Callable[..., T], *arguments: Any) -> 
 
 
 def of(
-    run: Snapshot, gallery: Collection, against: Collection | None, threshold: float
+    run: Snapshot,
+    gallery: Collection,
+    against: Collection | None,
+    threshold: float,
+    inspection: findings.Inspection | None = None,
 ) -> Analysis:
     log.info("Embedding the pictures.")
     rows, originals = np.arange(len(gallery.ids)), gallery.originals
@@ -75,7 +79,7 @@ def of(
     repeated = [member.picture for group in found for member in group[1:]]
     kept = np.setdiff1d(rows, repeated)  # Edited copies are left out too.
     distinct = kept[once.distinct(once.within(originals, kept))[0]]
-    outliers, scores = findings.outliers(gallery, distinct, near)
+    outliers, scores = findings.outliers(gallery, distinct, near, inspection)
     curves = history.curves(run)
     return Analysis(
         gallery=gallery,

@@ -10,7 +10,7 @@ from instdisc_jax.data.sources.lists import Action
 from instdisc_jax.duplicates import groups as duplicates
 from instdisc_jax.gallery import thumbnails
 from instdisc_jax.gallery.collection import Collection
-from instdisc_jax.report import analysis, content, page
+from instdisc_jax.report import analysis, content, findings, page
 from instdisc_jax.runs.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -25,11 +25,12 @@ _FIRST_DOUBTS = 1000  # That come before a random sample.
 class Request(NamedTuple):
     threshold: float = duplicates.THRESHOLD
     flags: tuple[str, ...] = ()  # What else a command needs to open the run in the same way.
+    inspection: findings.Inspection | None = None
 
 
 def render(run: Snapshot, gallery: Collection, against: Collection | None, request: Request) -> str:
     """Returns the page's HTML."""
-    found = analysis.of(run, gallery, against, request.threshold)
+    found = analysis.of(run, gallery, against, request.threshold, request.inspection)
     log.info("Making thumbnails.")
     shown = _sample(found)
     data = content.of(run, found, shown[shown < len(gallery.ids)], request.flags)

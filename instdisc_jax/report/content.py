@@ -61,7 +61,7 @@ def of(
         "groups": [
             [_member(x, found.against is not None) for x in group] for group in found.groups
         ],
-        "outliers": list(map(_outlier, found.outliers)),
+        "outliers": [_outlier(x, found.scores.threshold) for x in found.outliers],
         "scores": found.scores._asdict(),
         "doubts": [doubt._asdict() for doubt in found.doubts],
         "training": _training(run, found.history) if found.history else None,
@@ -128,11 +128,12 @@ def _member(member: Member, is_leak: bool) -> Json:
     return member._asdict() | {"reason": reason, "cause": reason.partition(", and ")[0]}
 
 
-def _outlier(outlier: Outlier) -> Json:
+def _outlier(outlier: Outlier, threshold: float | None) -> Json:
     return {
         "picture": outlier.picture,
         "score": outlier.score,
-        "reason": wording.outlier(outlier),
+        "reason": wording.outlier(outlier, threshold),
+        "heat": "" if outlier.heat is None else thumbnails.data_url(outlier.heat, _VIEW_BYTES),
         "nearest": outlier.nearest,
     }
 

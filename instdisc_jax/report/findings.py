@@ -1,12 +1,14 @@
 """The report's lists of outliers, doubtful labels and clusters."""
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from threadpoolctl import threadpool_limits
 
+from instdisc_jax.data.split import Picture
 from instdisc_jax.gallery import sketches
 from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.neighbors import NEIGHBORS, Nearest, others
@@ -18,6 +20,7 @@ from instdisc_jax.jobs import outliers as scoring
 _LEAST_LISTED, _BINS = 60, 40
 _FENCE = 1.5  # Interquartile ranges above the upper quartile, after Tukey.
 _TYPICAL = 2000  # Pictures from which usual brightness, size and so on are taken.
+_MOST_HEATED, _HEAT_SIDE = 500, 280
 _BLANK = 3  # The standard deviation of a blank picture's grey levels.
 
 
@@ -31,6 +34,14 @@ class Trait(enum.Enum):
     ASPECT = enum.auto()  # Width over height.
 
 
+class Inspection(NamedTuple):
+    """What an inspector says of the gallery. It replaces the distances to the nearest pictures."""
+
+    scores: Float[np.ndarray, " N"]
+    threshold: float
+    drawn: Callable[[int, int], Picture] | None  # A row with its heat map, at a long side.
+
+
 class Outlier(NamedTuple):
     picture: int
     score: float
@@ -38,6 +49,7 @@ class Outlier(NamedTuple):
     blank: bool
     traits: dict[Trait, bool]  # Those far from the usual, and whether it has more of each.
     nearest: list[int]
+    heat: Picture | None = None
 
 
 class Scores(NamedTuple):
@@ -47,7 +59,8 @@ class Scores(NamedTuple):
     high: float
     counts: list[int]  # A histogram.
     total: int
-    unusual: int  # Those above the fence.
+    unusual: int  # Those above the fence, or that fail.
+    threshold: float | None = None  # The inspector's.
 
 
 class Doubt(NamedTuple):
@@ -75,7 +88,10 @@ def _extremes(traits: Float[np.ndarray, "5"], usual: Float[np.ndarray, "3 5"]) -
 
 
 def outliers(
-    gallery: Collection, rows: Int[np.ndarray, " n"], near: Nearest
+    gallery: Collection,
+    rows: Int[np.ndarray, " n"],
+    near: Nearest,
+    inspection: Inspection | None = None,
 ) -> tuple[list[Outlier], Scores]:
     """Returns the highest scores among `rows`, which hold no copies, and how all are spread."""
     # Those that have a copy among their nearest search again, so that no copy hides an outlier.
@@ -85,7 +101,10 @@ def outliers(
     scored = scoring.of_neighbors(found)
     scores, nearest = scored.scores[rows], scored.nearest[rows]
     lower, median, upper = np.quantile(scores, (0.25, 0.5, 0.75))
-    unusual = int((scores > upper + _FENCE * (upper - lower)).sum())
+    fence, ratios = upper + _FENCE * (upper - lower), scores / max(median, 1e-6)
+    if inspection:
+        scores, fence = inspection.scores[rows], inspection.threshold
+    unusual = int((scores > fence).sum())
     listed = np.argsort(-scores, kind="stable")[: max(unusual, min(_LEAST_LISTED, len(rows) // 5))]
     typical = gallery.notes[rows[sample(len(rows), _TYPICAL)]]
     usual = np.quantile(_traits(typical), (0.25, 0.5, 0.75), axis=0)
@@ -93,16 +112,20 @@ def outliers(
         Outlier(
             picture=int(rows[n]),
             score=_rounded(scores[n]),
-            ratio=float(scores[n] / max(median, 1e-6)),
+            ratio=float(ratios[n]),
             blank=bool(traits[1] < _BLANK),
             traits=_extremes(traits, usual),
             nearest=nearest[n][nearest[n] >= 0].tolist(),
         )
         for n, traits in zip(listed, _traits(gallery.notes[rows[listed]]), strict=True)
     ]
+    if inspection and (drawn := inspection.drawn):
+        highest[:_MOST_HEATED] = [
+            x._replace(heat=drawn(x.picture, _HEAT_SIDE)) for x in highest[:_MOST_HEATED]
+        ]
     counts = np.histogram(scores.astype(float), _BINS)[0].tolist()
     low, high = _rounded(scores.min()), _rounded(scores.max())
-    return highest, Scores(low, high, counts, len(rows), unusual)
+    return highest, Scores(low, high, counts, len(rows), unusual, inspection and _rounded(fence))
 
 
 def _rounded(value: float) -> float:

@@ -36,26 +36,20 @@ def of(
 
 
 def _group(group: duplicates.Group, gallery: Collection) -> Group:
-    pictures = [int(x.row) + (0 if x.gallery is gallery else len(gallery.ids)) for x in group]
-    kept = {x.id: n for x, n in zip(group, pictures, strict=True) if x.action == Action.KEEP}
-
-    def twin(member: duplicates.Member) -> int | None:
-        """A removed member's reason begins with the id of the one that holds it."""
-        if member.action != Action.REMOVE:
-            return None
-        return next(n for name, n in kept.items() if member.reason.startswith(f"{name} has "))
+    def number(member: duplicates.Member) -> int:
+        return int(member.row) + (0 if member.gallery is gallery else len(gallery.ids))
 
     return [
         Member(
-            picture=picture,
+            picture=number(x),
             action=Action(x.action),
-            twin=twin(x),
+            twin=number(x.twin) if x.twin else None,
             kind=x.kind,
             reason=x.reason,
             box=x.gallery.notes[x.row]["box"].astype(float).round(3).tolist(),
             frames=_frames(x),
         )
-        for x, picture in zip(group, pictures, strict=True)
+        for x in group
     ]
 
 

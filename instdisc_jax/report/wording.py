@@ -143,7 +143,9 @@ def not_classes(evidence: Evidence) -> str:
     return ""
 
 
-def outlier(found: Outlier) -> str:
+def outlier(found: Outlier, threshold: float | None = None) -> str:
+    if threshold is not None:
+        return f"It {'fails' if found.score > threshold else 'passes'} the inspection."
     distance = f"Its nearest pictures are {found.ratio:,.1f} times as far away as is usual here."
     if found.blank:
         return f"It is blank, or nearly. {distance}"

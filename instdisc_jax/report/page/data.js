@@ -4,7 +4,7 @@
  * @typedef {"keep" | "review" | "remove" | "drop"} Action "remove" is for a copy of one that stays.
  * @typedef {{name: string, source: string, folder: string, csv: string, start: number, end: number}} Collection
  * @typedef {{picture: number, kind: string, action: Action, twin: number | null, reason: string, cause: string, box: number[], frames: number}} Member
- * @typedef {{picture: number, score: number, reason: string, nearest: number[]}} Outlier
+ * @typedef {{picture: number, score: number, reason: string, heat: string, nearest: number[]}} Outlier
  * @typedef {{picture: number, suggested: string, confidence: number}} Doubt
  * @typedef {{title: string, note: string, points: [number, number][]}} Curve
  * @typedef {{curves: Curve[], views: [number, string[]][], config: [string, string][]}} Training
@@ -27,7 +27,7 @@
  * @property {number[][]} clusters The most central picture first.
  * @property {Member[][]} groups
  * @property {Outlier[]} outliers The highest scores, in order.
- * @property {{low: number, high: number, counts: number[], total: number, unusual: number}} scores
+ * @property {{low: number, high: number, counts: number[], total: number, unusual: number, threshold: number | null}} scores The last is an inspector's.
  * @property {Doubt[]} doubts
  * @property {Training | null} training
  * @property {string[]} evaluations

@@ -9,9 +9,13 @@ import { list } from "page/list.js";
 /**
  * @param {number} picture
  * @param {number[]} nearest
+ * @param {string} heat The picture under its heat map, if it has one.
  */
-const beside = (picture, nearest) =>
-  row([figure(picture), ...nearest.slice(0, 5).map((n) => figure(n))], "beside");
+function beside(picture, nearest, heat = "") {
+  const alt = `Heat map of ${data.ids[picture]}`;
+  const heated = heat ? [element("img", { src: heat, alt, className: "heat" })] : [];
+  return row([figure(picture), ...heated, ...nearest.slice(0, 5).map((n) => figure(n))], "beside");
+}
 
 /**
  * Returns a histogram of all scores, with a mark at this one.
@@ -37,14 +41,19 @@ function histogram(score) {
 }
 
 export function outliersView() {
-  const { total, unusual } = data.scores;
-  const apart = unusual ? ` The first ${number(unusual)} score far above the rest.` : "";
-  const words = `A score is the distance to the nearest pictures, shown beside it. These are the highest of ${number(total)}, with copies counted once.${apart}`;
+  const { total, unusual, threshold } = data.scores;
+  const outcome = threshold === null ? "score far above the rest" : "fail";
+  const apart = unusual ? ` The first ${number(unusual)} ${outcome}.` : "";
+  const meaning =
+    threshold === null
+      ? "A score is the distance to the nearest pictures, shown beside it."
+      : `The run's inspector fails a score above ${threshold}. Its heat map shows where.`;
+  const words = `${meaning} These are the highest of ${number(total)}, with copies counted once.${apart}`;
   return list({
     title: (listed) => `The ${count(listed, "most unusual picture")}`,
     intro: [note(words)],
     items: data.outliers,
-    render({ picture, score, reason, nearest }, rank) {
+    render({ picture, score, reason, heat, nearest }, rank) {
       const below = Math.floor((10000 * (total - rank - 1)) / total) / 100;
       const title = `${number(rank + 1)}. Score ${score}, above ${below}% of all`;
       const all = groupOf(picture).filter((n) => collectionOf(n) === collectionOf(picture));
@@ -53,7 +62,7 @@ export function outliersView() {
       return [
         element("h3", {}, title),
         element("p", { className: "why" }, reason),
-        beside(picture, nearest),
+        beside(picture, nearest, heat),
         row([dropButton(() => all, data.ids[picture], drop), histogram(score)], "controls"),
       ];
     },

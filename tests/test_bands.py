@@ -1,5 +1,6 @@
 """Images of any channels, type and aspect."""
 
+import base64
 import io
 import shutil
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import TWO_CORES, assert_same, flags, resolved, scene, small, write
+from support import TWO_CORES, assert_same, flags, reported, resolved, scene, small, write
 
 import instdisc_jax
 from instdisc_jax import Framing, InputError
@@ -17,7 +18,9 @@ from instdisc_jax.convert import instructions
 from instdisc_jax.data import bands, loading
 from instdisc_jax.data.decode import Photo, Unreadable
 from instdisc_jax.data.sources import arrays
+from instdisc_jax.duplicates import contents
 from instdisc_jax.method import Augmentation
+from instdisc_jax.report import advice
 from instdisc_jax.settings.resolve import DataFacts, resolve
 
 # The host crops, as it does large images.
@@ -79,6 +82,17 @@ def test_the_chosen_bands_are_shown(run):
     mean, std = (np.array(x)[[4, 3, 0]] for x in (run.config.data.mean, run.config.data.std))
     expected = np.clip(127.5 + 51 * (tile(0)[..., [4, 3, 0]] - mean) / std, 0, 255)
     np.testing.assert_allclose(run.gallery(tile(0)).picture(0, 40), expected, atol=0.51)
+
+
+@pytest.mark.slow
+def test_the_report_shows_the_bands_that_it_is_asked_for(run, cli):
+    grey = reported(cli, run.path, "--config.data.shown_bands=0,0,0")["thumbnails"][0]
+    pixels = Photo(base64.b64decode(grey.partition(",")[2])).pixels()
+    assert pixels.shape == (20, 40, 3) and np.ptp(pixels, axis=2).max() < 4 < pixels.std()
+    assert contents.read(Photo(tile(0))).undecoded
+    other = instdisc_jax.load(run.path)
+    other.settings = other.settings.replace({"loss.bank_weight": 2.0})
+    assert "--config.loss.bank_weight=2.0" in advice.recipe_flags(other)
 
 
 def test_an_image_of_the_wrong_kind_is_named(run, trained):

@@ -59,7 +59,7 @@ def add_command(
 
 
 def open_for_pictures(options: argparse.Namespace) -> Any:
-    return open_run(options, "data.white_level")
+    return open_run(options, "data.white_level", "data.shown_bands")
 
 
 def shown(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, JpegImagePlugin, TiffImagePlugin
 
 from instdisc_jax.data import profiles
-from instdisc_jax.data.decode import Photo
+from instdisc_jax.data.decode import Photo, is_picture
 from instdisc_jax.duplicates import parts
 
 # Tags that say how the pixels are stored, or by what program. The profile is compared apart.
@@ -55,7 +55,8 @@ def read(photo: Photo) -> Contents:
     stored, size = photo.stored, (photo.width, photo.height)
     if not isinstance(stored, bytes):
         digest = hashlib.sha256(stored.tobytes() + str(stored.shape).encode()).digest()
-        return Contents(digest, size, stored.nbytes, True)
+        undecoded = "" if is_picture(stored) else "its bands are not compared one by one"
+        return Contents(digest, size, stored.nbytes, True, undecoded=undecoded)
     digest = hashlib.sha256(stored).digest()
     contents = Contents(digest, size, len(stored), photo.lossless, photo.format)
     try:

@@ -11,7 +11,7 @@ from instdisc_jax.config import flatten, preset
 from instdisc_jax.data import readings
 from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.settings.keys import AUTO, KEYS
-from instdisc_jax.settings.resolve import with_views
+from instdisc_jax.settings.resolve import TERM_WEIGHTS, with_views
 from instdisc_jax.training import recipe
 from instdisc_jax.training.train import SUGGESTED
 
@@ -43,6 +43,9 @@ def recipe_flags(run: Snapshot) -> list[str]:
     """
     stored = run.settings.flat()
 
+    def is_unusual_weight(key: str) -> bool:
+        return key in TERM_WEIGHTS and stored[key] != TERM_WEIGHTS[key]
+
     def flags(name: str) -> list[str]:
         values = flatten(preset(name))
         views = {key: x for key, x in values.items() if x == AUTO and key.startswith("augment.")}
@@ -51,7 +54,7 @@ def recipe_flags(run: Snapshot) -> list[str]:
             f"--config.{key}={stored[key]}"
             for key, value in values.items()
             if value != stored[key] and key not in _GIVEN_OTHERWISE
-            if value != AUTO or (key in views and not usual)
+            if value != AUTO or (key in views and not usual) or is_unusual_weight(key)
             if not KEYS[key].free or key == "data.tfds_dir"
         ]
         return [f"--config={name}", *changed]

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int, Num
 
 from instdisc_jax import devices
+from instdisc_jax.data import bands
 from instdisc_jax.data.split import Dataset, Numbered, Split
 from instdisc_jax.evaluate import baselines, readout
 from instdisc_jax.evaluate.monitor import dimensions
@@ -72,7 +73,7 @@ def why_not_classes(dataset: Dataset, accuracy: Percentages) -> NotClasses | Non
 
 
 def _agreement(
-    embedder: Embedder, views: UInt8[np.ndarray, "m S S 3"], points: Float[np.ndarray, "n D"]
+    embedder: Embedder, views: Num[np.ndarray, "m H W C"], points: Float[np.ndarray, "n D"]
 ) -> float:
     """Returns the percentage of views i whose nearest of the points is point i."""
     split = Split(Numbered("", len(views)), views.__getitem__)
@@ -86,7 +87,8 @@ def _accuracies(run: Snapshot, pictures: Split, points: dict[Rival, np.ndarray])
     known = labels[labels >= 0]
     if len(known) < _LEAST_LABELLED or not np.ptp(known):
         return {}
-    pixels = baselines.pixels(pictures, settings.data.image_size).values[: len(pictures)]
+    data = settings.data
+    pixels = baselines.pixels(pictures, data.image_size, data).values[: len(pictures)]
     return {
         name: baselines.left_out_accuracy(x, labels, settings.eval.k, settings.eval.temperature)
         for name, x in (points | {Rival.PIXELS: pixels}).items()
@@ -129,6 +131,8 @@ def gather(
         agreement = {
             name: _agreement(x, views[:, 0], points[name]) for name, x in embedders.items()
         }
+        if shown := run.encoder.framing.shown:
+            views = bands.as_rgb(views[:_EXAMPLES], shown)
         examples = dict(zip(rows[:_EXAMPLES].tolist(), views, strict=False))
 
     accuracy = _accuracies(run, pictures, points) if pictures else {}

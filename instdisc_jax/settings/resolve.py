@@ -25,6 +25,8 @@ _SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are
 _FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
 _DEEP_PIXELS = 8e6  # Of all pictures. Up to there, a CPU has time for the deeper swift.
 _READOUT_IMAGES = 256  # Twice the directions that a read-out usually keeps.
+TERM_WEIGHTS = {"loss.bank_weight": 0.5, "loss.batch_weight": 1.0}
+_ALONE = {"loss.bank_weight": 1.0, "loss.batch_weight": 0.0}
 _SWIFTS = "swift", "swift_deep"
 _FROM_PARENT = "data.mean", "data.std", "model.patch", "model.epsilon"
 _SHAPE = "data.image_size", "data.aspect", "data.channels"
@@ -214,8 +216,8 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     choose("data.eval_filter", "area")
     swift = model in _SWIFTS
     alone = is_outside(v["loss.name"])  # A user's loss is joined only by what the user asks for.
-    choose("loss.bank_weight", 1.0 if alone else 0.5)
-    choose("loss.batch_weight", 0.0 if alone else 1.0)
+    for key, weight in (_ALONE if alone else TERM_WEIGHTS).items():
+        choose(key, weight)
     v |= with_views(v)
     enough = data.images >= _READOUT_IMAGES
     choose("model.readout", enough and model in MODELS and not v["model.frozen"])

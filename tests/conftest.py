@@ -138,3 +138,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "full":
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def nothing_fitted(request):
+    """What one test fitted in the shared run would change another's answers."""
+    run = request.getfixturevalue("trained") if "trained" in request.fixturenames else None
+    yield
+    if run:
+        shutil.rmtree(run / "fitted", ignore_errors=True)

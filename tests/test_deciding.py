@@ -190,7 +190,7 @@ def test_the_classifier_is_kept_follows_its_labels_and_travels(cli, run, tmp_pat
         in cli("export", run, "--format=onnx", "--classifier", "--out=x.onnx", status=2).err
     )
     first = cli("classify", run, "new", "--gallery=labelled")
-    assert "Expect 100.0% accuracy" in first.err and "?  (unfamiliar)  stranger.png" in first.out
+    assert "Accuracy 100.00%" in first.err and "?  (unfamiliar)  stranger.png" in first.out
     Path("labelled/left").rename("labelled/port")
     rows = cli("classify", run, "new", "--json").json
     assert {x["label"] for x in rows if "left" in x["id"]} == {"port"}
@@ -199,6 +199,7 @@ def test_the_classifier_is_kept_follows_its_labels_and_travels(cli, run, tmp_pat
     assert cli("classify", "moved", "new", "--json").json == rows
     files = [f"new/{row['id']}" for row in rows]
     alone = instdisc_jax.load("moved").classifier()(Image.open(files[0]))
+    assert len(instdisc_jax.load("moved").classifier().model.layers) > 1
     assert alone[0]["confidence"] == pytest.approx(rows[0]["confidence"], abs=2e-4)
     expected = [(x["label"], pytest.approx(x["confidence"], abs=1e-3), x["familiar"]) for x in rows]
     assert exported(cli, "classifier")["classify"](files) == expected
@@ -228,7 +229,7 @@ def test_the_inspector_is_kept_draws_and_travels(cli, run, products):
     )
     assert drawn[4, 12, 0] - drawn[4, 12, 2] > 100 and plain[4, 12, 2] == 255
     own = cli("outliers", run, "normal", "--against=normal", "--json").json
-    assert np.median([x["score"] for x in own]) >= 0  # They are judged by the others.
+    assert np.median([x["score"] for x in own]) == pytest.approx(0, abs=1e-3)  # Held out.
 
     shutil.rmtree("normal"), shutil.rmtree(run / "galleries"), run.rename("moved")
     rows, inspector = (
@@ -236,7 +237,8 @@ def test_the_inspector_is_kept_draws_and_travels(cli, run, products):
         instdisc_jax.load("moved").inspector(),
     )
     assert rows == found.json == inspector("new")
-    assert cli("outliers", "moved", "new", "--false-alarms=0.9").out.count("FAILS") > 10
+    failing = sum(not x["passes"] for x in rows)
+    assert cli("outliers", "moved", "new", "--false-alarms=0.9").out.count("FAILS") > failing
     heat = inspector.heatmaps("new")
     scores, passes, maps = exported(cli, "inspector")["inspect"]([f"new/{x['id']}" for x in rows])
     assert passes.tolist() == [x["passes"] for x in rows]

@@ -25,7 +25,9 @@ def test_a_program_for_the_first_release_runs(pictures, tmp_path, monkeypatch, c
     assert capsys.readouterr().out.endswith('["classes", "embeddings", "ids", "labels"]\n')
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_1_parametric", "format_2", "format_3"])
+@pytest.mark.parametrize(
+    "name", ["format_1", "format_1_parametric", "format_2", "format_3", "format_4"]
+)
 def test_a_stored_run_opens_and_resumes(tmp_path, name):
     """These runs must never be made again: they stand for those that users have."""
     expected, workdir = np.load(HERE / name / "expected.npz"), tmp_path / "run"
@@ -37,6 +39,28 @@ def test_a_stored_run_opens_and_resumes(tmp_path, name):
     instdisc_jax.train(run.config, workdir)
     np.testing.assert_allclose(instdisc_jax.load(workdir).bank, expected["final_bank"], atol=1e-2)
     np.testing.assert_array_equal(instdisc_jax.load(workdir, 3).bank, expected["bank"])
+
+
+@pytest.mark.parametrize("name", ["format_3", "format_4"])
+def test_a_stored_gallery_is_searched_with_no_picture_read(tmp_path, monkeypatch, name):
+    run = instdisc_jax.load(shutil.copytree(HERE / name / "run", tmp_path / "run"))
+    split = run.store.open("synthetic:19").whole()
+    fresh = run.embed([split.read(row) for row in range(len(split))], whole=True)
+    monkeypatch.setattr("instdisc_jax.data.loading.each", None)
+    np.testing.assert_allclose(run.gallery().embeddings, fresh, atol=1e-5)
+    assert run.gallery().search("test/3", k=1)[0]["id"] == "test/3"
+
+
+def test_a_stored_classifier_and_inspector_decide_as_they_did(tmp_path):
+    expected = np.load(HERE / "format_4/expected.npz")
+    run = instdisc_jax.load(shutil.copytree(HERE / "format_4/run", tmp_path / "run"))
+    classified, inspected = (x(expected["images"]) for x in (run.classifier(), run.inspector()))
+    np.testing.assert_allclose(
+        [x["confidence"] for x in classified], expected["confidence"], atol=1e-2
+    )
+    np.testing.assert_allclose(
+        [x["score"] for x in inspected], expected["scores"], rtol=1e-2, atol=1e-2
+    )
 
 
 def test_a_run_that_dropped_relatives_opens_and_goes_on_without(tmp_path):

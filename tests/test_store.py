@@ -205,8 +205,8 @@ def stopping(embedder, pixels, outputs):
     return call(embedder, pixels, outputs)
 Embedder.__call__ = stopping
 with contextlib.suppress(KeyboardInterrupt):
-    instdisc_jax.load("gs://bucket/run").gallery()
-first, second = (instdisc_jax.load("gs://bucket/run").gallery() for _ in range(2))
+    instdisc_jax.load("gs://bucket/run").gallery(lazy=True).embeddings
+first, second = (instdisc_jax.load("gs://bucket/run").gallery(lazy=True) for _ in range(2))
 assert (first.notes[:] == second.notes[:]).all() and (first.embeddings == second.embeddings).all()
 print(sum(counts) - counts[5], instdisc_jax.load("gs://bucket/run").prune().kept)
 """

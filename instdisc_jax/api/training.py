@@ -74,7 +74,7 @@ def train(
             dataset = dataset.with_white(run.settings.data.white_level)
             adapting.store_gallery(run, dataset)
             if embeds:
-                run.gallery(dataset)
+                run.gallery(dataset, lazy=True).require(["embedding"])
             if run.settings.eval.baselines:
                 _print_baselines(run, dataset)
     return run

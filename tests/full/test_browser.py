@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 from browsing import actions, axe_source, everyone
@@ -28,6 +30,15 @@ def test_the_first_view_states_and_counts_leaks_and_links_to_each_list(user, pag
         "train/IMG_1.CR2: CR2 files are not read as pictures",
         "train/red/cut.jpg: it is damaged or cut short",
     ]
+
+
+def test_an_inspectors_heat_maps_stand_beside_their_pictures(user, cli, imported, folder):
+    run = shutil.copytree(imported, "run")
+    cli("outliers", run, folder, f"--against={folder}")
+    cli("report", run, f"--gallery={folder}", "--out=page.html")
+    user.open(Path("page.html").resolve(), "view=outliers")
+    assert "the inspection." in user.texts(".why")[0]
+    assert user.script("return document.querySelector('.heat').decode().then(() => true)")
 
 
 def test_an_albums_folders_are_not_taken_for_classes(user, album):

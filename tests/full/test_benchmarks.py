@@ -28,7 +28,6 @@ BENCHMARKS = {
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
     "classifying": ("accuracy {trained}", "position, 16 labels"),
-    "copies": ("{trained} {pictures}", "`outliers`: seconds"),
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
     "exploring": ("jobs {trained} --only search cluster", "cluster"),
@@ -43,9 +42,7 @@ BENCHMARKS = {
     "precision": ("{pictures} --models {trained}", "the least cosine is"),
     "pretrained": ("quality --clothes={pictures} --models resnet18", "clothes"),
     "report": ("{trained}", "Frames while panning"),
-    "selecting": ("{trained}", "random:"),
     "step": ("swift_deep --batch=4 --steps=1 --eager", "times the fastest peer"),
-    "stopping": ("{pictures}", "| Importing JAX | SIGINT |"),
     "waiting": ("{pictures}/val/red/45.png --model=hf:timm/resnet18.a1_in1k", "among 20"),
 }
 

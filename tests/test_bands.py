@@ -172,7 +172,7 @@ def test_augmentation_keeps_the_values_and_the_aspect_of_bands():
 @pytest.mark.parametrize("fit", ["whole", "floor"])
 def test_a_wide_picture_is_framed_as_the_exported_program_does(tmp_path, fit):
     changes = {"data.aspect": 3.0, "data.eval_fit": fit}
-    exec(instructions._prepare(resolved(small(changes)).data, []), program := {})
+    exec(instructions.prepare(resolved(small(changes)).data, []), program := {})
     framed = Framing(16, fit=fit, aspect=3)(Photo(scene(0)))
     prepared = program["prepare"](write(tmp_path / "x.png", scene(0)))
     assert framed.shape == (16, 48, 3)

@@ -115,7 +115,6 @@ JOBS = {
     "labels": lambda x: x.doubtful_labels(),
     "cluster": lambda x: x.cluster(),
     "outliers": lambda x: x.outliers(),
-    "outliers against itself": lambda x: x.outliers(x),
     "classify": lambda x: x.classify(x),
 }
 
@@ -134,8 +133,9 @@ def test_every_copy_gets_the_row_that_its_picture_gets_alone(galleries, job):
 
 def test_a_picture_is_not_normal_for_having_a_copy_in_the_normal_set(galleries):
     plain, copied = galleries
-    alone = {x["id"]: x["score"] for x in plain.outliers(plain)}
-    assert {x["id"]: x["score"] for x in plain.outliers(copied)} == pytest.approx(alone, abs=1e-4)
+    alone, among_copies = (plain.outliers(normal) for normal in (plain, copied))
+    assert among_copies[0]["id"] == alone[0]["id"] and not among_copies[0]["passes"]
+    assert all(original(row["nearest"]) != row["id"] for row in among_copies)
 
 
 def test_select_chooses_no_picture_twice(galleries):

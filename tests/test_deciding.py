@@ -1,5 +1,6 @@
 """The fitted classifier and inspector, mostly with a NumPy encoder whose maps are its pixels."""
 
+import itertools
 import runpy
 import shutil
 import sys
@@ -44,7 +45,7 @@ def tinted(seed, sizes, spread=25):
 def spotted(seed, count):
     """A class is the corner that has a spot."""
     rng, labels = np.random.default_rng(seed), np.arange(count) % 2
-    images = np.stack([noisy(rng, (150, 120, 100)) for _ in labels])
+    images = np.stack([noisy(rng, (150, 120, 100), 30) for _ in labels])
     images[labels == 0, :4, :4] = images[labels == 1, -4:, -4:] = 255
     return {"images": images, "labels": labels}
 
@@ -157,6 +158,23 @@ def test_a_crack_and_a_wrong_product_fail_and_the_bank_is_bounded(monkeypatch):
     assert heat[0, 10:12, 3:5].max() == heat[0].max() > inspector.threshold
 
 
+def test_a_fixed_cameras_frames_are_not_taken_for_copies(tmp_path):
+    """A small flaw must not get the verdict of a good frame that it is nearly the same as."""
+    rng, still, numbers = np.random.default_rng(0), scene(0, 64, 64) // 2, itertools.count()
+
+    def write_jpeg(pixels):
+        return str(write(tmp_path / f"{next(numbers)}.jpg", pixels))
+
+    frames = [write_jpeg(still + rng.integers(0, 3, still.shape, "u1")) for _ in range(26)]
+    frames[25] = write_jpeg(
+        still + np.pad(np.full((4, 4, 3), 14, "u1"), [(28, 32), (28, 32), (0, 0)])
+    )
+    new = Gallery(Pixels(), frames[20:])
+    assert len(set(new.originals)) == 1  # Other jobs count them once.
+    rows = new.outliers(frames[:20])
+    assert rows[0]["id"] == frames[25] and not rows[0]["passes"] and rows[-1]["passes"]
+
+
 def test_several_photos_of_one_item_are_held_out_together():
     def items(seeds, photos):
         shapes = [scene(seed, 16, 16) // 2 for seed in seeds]
@@ -194,6 +212,10 @@ def test_the_classifier_is_kept_follows_its_labels_and_travels(cli, run, tmp_pat
     Path("labelled/left").rename("labelled/port")
     rows = cli("classify", run, "new", "--json").json
     assert {x["label"] for x in rows if "left" in x["id"]} == {"port"}
+
+    Path("labelled/port").rename("drive"), shutil.copytree("labelled/right", "labelled/twin")
+    write(Path("labelled/twin/other.png"), scene(0))
+    assert cli("classify", run, "new", "--json").json == rows  # A class is only away.
 
     shutil.rmtree("labelled"), shutil.rmtree(run / "galleries"), run.rename("moved")
     assert cli("classify", "moved", "new", "--json").json == rows

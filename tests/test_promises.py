@@ -5,6 +5,7 @@ import runpy
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -42,11 +43,12 @@ def test_a_stored_run_opens_and_resumes(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["format_3", "format_4"])
-def test_a_stored_gallery_is_searched_with_no_picture_read(tmp_path, monkeypatch, name):
+def test_a_stored_gallery_is_searched_with_its_pictures_gone(tmp_path, monkeypatch, name):
     run = instdisc_jax.load(shutil.copytree(HERE / name / "run", tmp_path / "run"))
     split = run.store.open("synthetic:19").whole()
     fresh = run.embed([split.read(row) for row in range(len(split))], whole=True)
-    monkeypatch.setattr("instdisc_jax.data.loading.each", None)
+    monkeypatch.setattr(run.store, "_opener", mock.Mock(side_effect=instdisc_jax.InputError))
+    assert run.gallery().away
     np.testing.assert_allclose(run.gallery().embeddings, fresh, atol=1e-5)
     assert run.gallery().search("test/3", k=1)[0]["id"] == "test/3"
 

@@ -16,7 +16,6 @@ from PIL import Image
 from instdisc_jax.data import paths
 from instdisc_jax.data.split import Picture
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import copies
 from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.encoder import EMBEDDING
 from instdisc_jax.jobs import fitted, heatmaps, inspector_fitting, layers
@@ -32,7 +31,8 @@ _GOOD = re.compile(r"good|ok|normal|pass(ed)?|sound|(.*[ _-])?free|(no|non)[ _-]
 class Inspector:
     """Gives a row of id, score, nearest and passes for each picture, in their order.
 
-    `good` has the pictures that it was fitted to. One of those, or a copy, is judged by the others.
+    `good` has the pictures that it was fitted to. One of those is judged by the others.
+    Near copies are each judged by themselves, since a flaw may be all that they differ by.
     """
 
     def __init__(
@@ -43,16 +43,13 @@ class Inspector:
 
     def _findings(self, gallery: Collection) -> Callable[[Any], np.ndarray]:
         """Returns what gives the records of `inspector.findings` for some rows."""
-        stored, digests = gallery.derive(self.model.derived), gallery.digests
-        originals, own = gallery.originals, np.full(len(digests), -1)
-        if good := self._good:
-            if not good.lacks_embeddings():  # Of very many, only a sample is embedded.
-                twins = copies.compared(gallery, good).twins
-                digests = np.where(twins >= 0, good.digests[good.originals[twins]], digests)
-            own = fitted.places(digests, self.model.digests)
+        stored = gallery.derive(self.model.derived)
+        own = fitted.places(gallery.digests, self.model.digests)
+        if not self._good:
+            own[:] = -1
 
         def findings(rows: Any) -> np.ndarray:
-            found, place = np.array(stored[originals[rows]]), own[originals[rows]]
+            found, place = np.array(stored[rows]), own[rows]
             found[place >= 0] = self.model.held_out[place[place >= 0]]
             return found
 
@@ -75,12 +72,12 @@ class Inspector:
             for name, x, n in zip(gallery.ids, scores, nearest, strict=True)
         ]
 
-    def heatmaps(self, pictures: Any, rows: Any = slice(None)) -> Float[np.ndarray, "n H W"]:
-        """Returns how strange each place is, on the scale of the score, squashed to a square."""
+    def heatmaps(self, pictures: Any) -> Float[np.ndarray, "n H W"]:
+        """Returns how strange each place is, on the scale of the score, as the encoder sees it."""
         self._require_patches()
         gallery = self._gallery_of(pictures)
-        side = gallery.encoder.framing.size
-        return self.model.heatmaps(self._findings(gallery)(rows)["patches"], side, side)
+        height, width, _ = gallery.encoder.framing.shape
+        return self.model.heatmaps(self._findings(gallery)(slice(None))["patches"], height, width)
 
     def _require_patches(self) -> None:
         if not self.model.describer:
@@ -103,36 +100,32 @@ class Inspector:
         gallery, taken = self._gallery_of(pictures), set[str]()
         drawn = self.drawer(gallery)
         for row, name in enumerate(gallery.ids):
-            Image.fromarray(drawn(row, _DRAWN_SIDE)).save(
-                content := io.BytesIO(), "PNG", compress_level=1
-            )
+            content, path = io.BytesIO(), PurePath(name)
+            Image.fromarray(drawn(row, _DRAWN_SIDE)).save(content, "PNG", compress_level=1)
             # An id may be an absolute path, or lead upwards.
-            inside = "/".join(
-                x for x in PurePath(name).parts if x not in ("..", PurePath(name).anchor)
-            )
+            inside = "/".join(x for x in path.parts if x not in ("..", path.anchor))
             taken.add(inside := f"{inside}.{row}" if inside in taken else inside)
             paths.write_atomic(paths.locate(folder) / f"{inside}.heat.png", content.getvalue())
 
     def describe(self, pictures: Any, rows: list[dict[str, Any]]) -> str:
         """Returns how many fail; and, if labels tell which are good, how right the verdicts are."""
-        from sklearn.metrics import roc_auc_score
-
         gallery, by_id = self._gallery_of(pictures), {row["id"]: row for row in rows}
         scores, passes = (
             np.array([by_id[x][key] for x in gallery.ids]) for key in ("score", "passes")
         )
         text = f"{np.sum(~passes)} of {len(passes)} fail, with scores above {self.threshold:.2f}."
         labels, classes = gallery.labels(), gallery.dataset.classes
-        names = (
-            {PurePath(self._good.dataset.source).name, *self._good.dataset.classes}
-            if self._good
-            else set()
-        )
+        names = []
+        if self._good:
+            names = [PurePath(self._good.dataset.source).name, *self._good.dataset.classes]
         marked = [n for n, name in enumerate(classes) if name in names or _GOOD.fullmatch(name)]
-        counted = (labels >= 0) & (gallery.originals == np.arange(len(labels)))
+        counted = np.isin(np.arange(len(labels)), np.unique(gallery.digests, return_index=True)[1])
+        counted &= labels >= 0
         good, bad = counted & np.isin(labels, marked), counted & ~np.isin(labels, marked)
         if not (good.any() and bad.any()):
             return text + " To measure that, label the good ones good." * bool(bad.any())
+        from sklearn.metrics import roc_auc_score
+
         return text + (
             f" Taking {', '.join(classes[n] for n in marked)} for good: AUROC "
             f"{roc_auc_score(bad[counted], scores[counted]):.3f}, "
@@ -161,9 +154,8 @@ def fit(gallery: Collection, whole: str, false_alarms: float, path: epath.Path |
     checked(false_alarms)
     key = key_of(gallery)
     stored = fitted.read_if_sound(path)
-    if stored.get("key") == key and (
-        gallery.away or stored["whole"] == whole and not stored["away"]
-    ):
+    # One that was fitted while the pictures were away has no patches.
+    if stored.get("key") == key and (gallery.away or not stored["away"]):
         model = Model.of(stored)
     elif gallery.away:
         log.warning("Without the good pictures, only whole pictures are compared, and not patches.")
@@ -172,5 +164,9 @@ def fit(gallery: Collection, whole: str, false_alarms: float, path: epath.Path |
         model = inspector_fitting.fit(gallery, whole, layers.patches(gallery.encoder))
     model = inspector_fitting.with_threshold(model, false_alarms)
     if stored.get("key") != key or stored["threshold"] != model.threshold:
-        fitted.keep(path, gallery, model.values() | {"key": key})
+        fitted.keep(
+            path,
+            gallery,
+            model.values() | {"key": key, "away": not model.describer and gallery.away},
+        )
     return model

@@ -101,11 +101,9 @@ class Run(Snapshot):
     def _inspector_for(self, against: Gallery | None) -> Inspector | None:
         """Returns the kept one, unless `against` is another set than it was fitted to."""
         stored = fitted.read_if_sound(self.path / _FITTED / "inspector.npz")
-        if (
-            stored.get("encoder") != self.encoder.fingerprint
-            or against
-            and stored["key"] != key_of(against)
-        ):
+        if stored.get("encoder") != self.encoder.fingerprint:
+            return None
+        if against and stored["key"] != key_of(against):
             return None
         return Inspector(inspector.Model.of(stored), self._gallery_of, against)
 
@@ -116,7 +114,9 @@ class Run(Snapshot):
         if (source := stored["source"]) not in ("", loose.SOURCE):
             log.info("Using the labels of %s.", source)
             try:
-                return self.features(self.store.successor(source)).classifier()
+                labelled = self.features(self.store.successor(source))
+                if not labelled.listed.about.away:  # Else it would forget those pictures' classes.
+                    return labelled.classifier()
             except InputError as error:
                 log.warning("%s Using the classifier as it was fitted.", error)
         return self.classifier()
@@ -173,12 +173,8 @@ class Run(Snapshot):
 
         if classifier and inspector or (classifier or inspector) and format != "onnx":
             raise InputError("Give one of --classifier and --inspector, with --format=onnx.")
-        if not (classifier or inspector):
-            return exporting.export(self, format, paths.locate(out))
-        from instdisc_jax.convert import fitted as converting
-
-        model = (self.classifier() if classifier else self.inspector()).model
-        return converting.export(self, model, paths.locate(out))
+        kept = self.classifier() if classifier else self.inspector() if inspector else None
+        return exporting.export(self, format, paths.locate(out), kept.model if kept else None)
 
 
 load = Run.load

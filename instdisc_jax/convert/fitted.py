@@ -64,7 +64,7 @@ def _classify(model: classifier.Model, output: Any) -> Outputs:
     return {"probabilities": jax.nn.softmax(trusted), "familiar": model.reach >= distance}
 
 
-def _inspect(model: inspector.Model, side: int, output: Any) -> Outputs:
+def _inspect(model: inspector.Model, size: tuple[int, int], output: Any) -> Outputs:
     """Does what `api.Inspector` does."""
     similarity = normalize(output(model.whole)) @ model.wholes.T
     whole, strangest, maps = 1 - _highest(similarity, inspector.NEIGHBORS).mean(1), None, {}
@@ -73,7 +73,7 @@ def _inspect(model: inspector.Model, side: int, output: Any) -> Outputs:
         distances = patches.distances(described, model.bank, jnp)
         flat = distances.reshape(len(distances), -1)
         strangest = _highest(flat, inspector.strangest(flat.shape[1])).mean(1)
-        maps["heatmap"] = jnp.asarray(model.heatmaps(distances, side, side))
+        maps["heatmap"] = jnp.asarray(model.heatmaps(distances, *size))
     score = model.combined(strangest, whole, jnp)
     return {"score": score, "passes": model.threshold >= score} | maps
 
@@ -81,13 +81,13 @@ def _inspect(model: inspector.Model, side: int, output: Any) -> Outputs:
 def export(run: Snapshot, model: classifier.Model | inspector.Model, path: epath.Path) -> str:
     """Writes the file, and returns a program that uses it."""
     whole = dataclasses.replace(run.settings.data, eval_fit="whole", eval_filter="area")
-    program, facts = instructions._prepare(whole, ["json", "onnxruntime"]), dict[str, Any]()
+    program, facts = instructions.prepare(whole, ["json", "onnxruntime"]), dict[str, Any]()
     if isinstance(model, classifier.Model):
         head, facts["classes"] = functools.partial(_classify, model), model.classes
         program += _CLASSIFY.format(file=str(path))
     else:
         head, facts["threshold"] = (
-            functools.partial(_inspect, model, whole.image_size),
+            functools.partial(_inspect, model, run.architecture.shape[:2]),
             model.threshold,
         )
         program += _INSPECT.format(file=str(path))

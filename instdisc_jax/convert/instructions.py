@@ -102,7 +102,7 @@ def embed(paths):
 '''
 
 
-def _prepare(data: Any, imports: list[str]) -> str:
+def prepare(data: Any, imports: list[str]) -> str:
     """Returns the imports and a function `prepare`, for a run with these `data` settings."""
     size, whole, draft = data.image_size, data.eval_fit == "whole", ""
     shape = {"size": size, "width": (width := sides(size, data.aspect)[1]), "aspect": data.aspect}
@@ -130,7 +130,7 @@ def _prepare(data: Any, imports: list[str]) -> str:
 
 def for_onnx(settings: Any, file: str) -> str:
     """Returns a program whose `embed(paths)` uses the ONNX model in `file`."""
-    return _prepare(settings.data, ["onnxruntime"]) + _ONNX.format(file=file)
+    return prepare(settings.data, ["onnxruntime"]) + _ONNX.format(file=file)
 
 
 def for_torchvision(settings: Any, file: str, has_fc: bool, mirror: bool) -> str:
@@ -158,4 +158,4 @@ def for_torchvision(settings: Any, file: str, has_fc: bool, mirror: bool) -> str
         std=tuple(data.std),
         output="net(images) + net(images.flip(3))" if mirror else "net(images)",
     )
-    return _prepare(data, ["safetensors.torch", *imports] if safetensors else imports) + program
+    return prepare(data, ["safetensors.torch", *imports] if safetensors else imports) + program

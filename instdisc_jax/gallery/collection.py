@@ -169,9 +169,8 @@ class Collection:
         self._fill([*self._outputs, *outputs], digests)
 
     def lacks_embeddings(self) -> bool:
-        lacking = self._lacking(self._outputs, self.listed.digests) & (self.listed.digests > 0)
-        ids, unreadable = self.listed.ids, self._whole.unreadable
-        return not self.away and any(ids[row] not in unreadable for row in np.flatnonzero(lacking))
+        digests = self.listed.digests
+        return not self.away and bool(self._lacking(self._outputs, digests[digests > 0]).any())
 
     def has(self, outputs: Sequence[str], rows: Any = slice(None)) -> bool:
         """Returns whether the outputs are stored for these rows, or can be made."""

@@ -45,7 +45,7 @@ def keep(path: epath.Path | None, gallery: Collection, values: Mapping[str, Any]
         return
     arrays: dict[str, Any] = {k: x for k, x in values.items() if isinstance(x, np.ndarray)}
     rest = {k: x for k, x in values.items() if k not in arrays}
-    rest |= {"encoder": gallery.encoder.fingerprint, "away": gallery.away}
+    rest = {"encoder": gallery.encoder.fingerprint, "away": gallery.away} | rest
     try:
         with paths.replacing(path) as file:
             np.savez(file, json=json.dumps(rest, default=_plain), **arrays)

@@ -10,7 +10,6 @@ from jaxtyping import Bool, Float
 
 from instdisc_jax.errors import InputError
 from instdisc_jax.gallery.collection import Collection
-from instdisc_jax.gallery.columns import Digests
 from instdisc_jax.gallery.neighbors import unit
 from instdisc_jax.jobs import conformal, inspector, patches
 from instdisc_jax.jobs.inspector import Model
@@ -84,23 +83,15 @@ def _bank(
     return bank, np.array(held_out)
 
 
-def _no_copies(gallery: Collection, digests: Digests) -> Bool[np.ndarray, " n"]:
-    """Marks one file of each picture. Until all are embedded, copies cannot be told."""
-    if gallery.lacks_embeddings():
-        return np.ones(len(digests), bool)
-    return np.isin(digests, gallery.digests[gallery.originals])
-
-
 def fit(gallery: Collection, whole: str, maps: list[str]) -> Model:
     """Returns the model with no threshold yet."""
     listed, rng = gallery.listed, np.random.default_rng(0)
     distinct, rows = np.unique(listed.digests, return_index=True)
-    rows = rng.permutation(rows[(distinct > 0) & _no_copies(gallery, distinct)])[:MOST_PICTURES]
+    rows = rng.permutation(rows[distinct > 0])[:MOST_PICTURES]
     describer, batches = _described(gallery.stream([whole, *maps], rows), whole, maps)
-    kept = _no_copies(gallery, _joined(batches, "digest")) if batches else np.zeros(0, bool)
-    if (count := int(kept.sum())) < 2:
+    if (count := sum(len(batch["digest"]) for batch in batches)) < 2:
         raise InputError(f"{gallery.dataset.source} has too few good pictures; give at least two.")
-    digests, wholes, described = (_joined(batches, x)[kept] for x in ("digest", "whole", "patches"))
+    digests, wholes, described = (_joined(batches, x) for x in ("digest", "whole", "patches"))
     del batches
     siblings = _siblings(described)
 

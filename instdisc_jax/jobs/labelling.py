@@ -75,7 +75,8 @@ def doubts(
     typical = np.pad(_medians(support[fitted], counted[fitted]), (0, len(sizes)))[labels]
     confidence = winning / np.maximum(winning + support, 1e-30)
     unusual = (confidence >= _DOUBTFUL) & (support < _TYPICAL_SHARE * typical)
-    outvoted = (labels != counted[originals]) & (suggested != labels) & (winning > 0)
+    contested = np.isin(originals, originals[(labels >= 0) & (labels != counted[originals])])
+    outvoted = contested & (suggested != labels) & (winning > 0)
     order = np.argsort(-confidence, kind="stable")
     order = order[(unusual | outvoted)[order]]
     return Doubts(order, suggested[order], confidence[order])

@@ -73,17 +73,22 @@ def accuracy(run: Any, folder: Path, strangers: Any) -> None:
         )
 
 
-def time(workdir: str, source: str) -> None:
-    """Each side has a copy of the run that has stored nothing."""
+def time(workdir: str, source: str, plain: bool) -> None:
+    """Each pass has a copy of the run that has stored nothing."""
     with tempfile.TemporaryDirectory() as root:
-        bare = shutil.ignore_patterns("galleries", "fitted")
-        first, second = (
-            instdisc_jax.load(shutil.copytree(workdir, f"{root}/{n}", ignore=bare)) for n in "ab"
-        )
-        embedding = seconds(lambda: first.gallery(source, lazy=True).embeddings)
-        both = seconds(lambda: second.gallery(source).classifier())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"Embedding {embedding:.1f} s; with the classifier {both:.1f} s, in {peak:.1f} GB")
+
+        def fresh(name: str) -> Any:
+            bare = shutil.ignore_patterns("galleries", "fitted")
+            return instdisc_jax.load(shutil.copytree(workdir, Path(root, name), ignore=bare))
+
+        run = fresh("layers")
+        embedding = seconds(lambda: run.gallery(source))
+        fitting = seconds(lambda: run.gallery(source).classifier())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        print(f"The pass with its layers {embedding:.1f} s; fitting {fitting:.1f} s; {peak:.1f} GB")
+        if plain:
+            gallery = fresh("plain").gallery(source, lazy=True)
+            print(f"A pass for the embeddings alone {seconds(lambda: gallery.embeddings):.1f} s")
 
 
 def main() -> None:
@@ -94,10 +99,11 @@ def main() -> None:
         options.add_argument(f"--{name}", type=Path, metavar="DIR")
     options.add_argument("--strangers", metavar="DIR", help="photos that are not clothes")
     options.add_argument("--source", help="for time: labelled pictures")
+    options.add_argument("--plain", action="store_true", help="for time: a pass without layers too")
     given = options.parse_args()
     logging.disable(logging.WARNING)
     if given.stage == "time":
-        return time(given.run, given.source)
+        return time(given.run, given.source, given.plain)
     run = instdisc_jax.load(given.run)
     with tempfile.TemporaryDirectory() as root:
         for name in "position", *(name for name in SETS if getattr(given, name)):

@@ -72,6 +72,11 @@ def run_benchmark(monkeypatch, capsys, tmp_path):
     torch.set_float32_matmul_precision("highest")  # The tuned peer lowers it.
 
 
+def test_the_classifiers_time_is_measured(run_benchmark, pictures, trained):
+    arguments = "time", str(trained), f"--source={pictures}", "--plain"
+    assert "embeddings alone" in run_benchmark("benchmarks.classifying", *arguments)
+
+
 def test_every_benchmark_is_listed():
     files = (ROOT / "benchmarks").glob("*.py")
     listed = {*BENCHMARKS, "h100"}  # `make test-gpu` runs the last.

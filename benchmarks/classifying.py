@@ -4,7 +4,6 @@ accuracy  with 100 labels (five draws) and with all: accuracy, its promise, and 
 time      fitting, beside embedding the labelled pictures once
 """
 
-import logging
 import resource
 import shutil
 import tempfile
@@ -20,7 +19,7 @@ from benchmarks import labelled_sets
 from benchmarks.measuring import parser, seconds, sized
 from instdisc_jax.gallery import voting
 
-FEW, DRAWS = sized((100, 5), (12, 1))
+FEW, DRAWS = sized((100, 5), (24, 1))
 SETS = "clothes", "steel", "cifar100"
 
 
@@ -101,7 +100,6 @@ def main() -> None:
     options.add_argument("--source", help="for time: labelled pictures")
     options.add_argument("--plain", action="store_true", help="for time: a pass without layers too")
     given = options.parse_args()
-    logging.disable(logging.WARNING)
     if given.stage == "time":
         return time(given.run, given.source, given.plain)
     run = instdisc_jax.load(given.run)

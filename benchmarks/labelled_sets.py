@@ -46,7 +46,7 @@ def cifar100(source: Path, out: Path) -> None:
 def position(_: Path, out: Path) -> None:
     """A demo garment lies somewhere in one quarter of a mottled ground. That is its class."""
     garments, rng = open_source("demo").train, np.random.default_rng(0)
-    train, test = sized((400, 200), (16, 8))
+    train, test = sized((400, 200), (28, 8))
     for number in range(train + test):
         ground = cv2.resize(rng.integers(0, 120, (6, 6, 3), np.uint8), (112, 112))
         quarter, side = number % 4, int(rng.integers(28, 48))

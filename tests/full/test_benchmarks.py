@@ -27,7 +27,7 @@ from instdisc_jax.training import recipe
 BENCHMARKS = {
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
-    "classifying": ("accuracy {trained}", "position, 16 labels"),
+    "classifying": ("accuracy {trained}", "position, 28 labels"),
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
     "exploring": ("jobs {trained} --only search cluster", "cluster"),

@@ -25,7 +25,7 @@ def quality(files: list[str], scores: np.ndarray, maps: np.ndarray) -> str:
     inside = np.array([cv2.resize(np.asarray(x), maps.shape[1:]) > 127 for x in masks])
     pixels = roc_auc_score(*(x[:, ::_STRIDE, ::_STRIDE].ravel() for x in (inside, maps)))
     pictures = roc_auc_score(["/defect/" in x for x in files], scores)
-    return f"AUROC {pictures:.3f} for pictures and {pixels:.3f} for pixels"
+    return f"AUROC {pictures:.4f} for pictures and {pixels:.3f} for pixels"
 
 
 def compare(half: Path, model: str, share: float) -> None:

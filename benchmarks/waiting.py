@@ -47,8 +47,12 @@ def query(run: Any, photo: Path, _: Path) -> None:
     gallery, pixels = run.gallery(source), np.asarray(Image.open(photo).convert("RGB"))
     framed = run.encoder.framing(Photo(pixels))[None]
     calls = lambda: run.encoder(framed), lambda: gallery.search(pixels)
-    times = np.array([[1000 * seconds(call) for call in calls] for _ in range(sized(52, 3))])[2:]
-    forward, extra = np.median(times[:, 0]), np.median(times[:, 1] - times[:, 0])
+    # In turns of several calls, so that what one leaves running counts against itself.
+    rounds = [
+        [[seconds(call) for _ in range(6)][2:] for call in calls] for _ in range(sized(10, 1))
+    ]
+    forward, whole = 1000 * np.median(rounds, (0, 2))
+    extra = whole - forward
     print(
         f"Among {len(gallery.ids):,}: the forward pass, {forward:.1f} ms, and {extra:.1f} ms more"
     )

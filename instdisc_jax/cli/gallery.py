@@ -85,8 +85,9 @@ def _open(options: argparse.Namespace, replace: bool = True) -> tuple[Any, Any]:
 
 
 def _print(options: argparse.Namespace, rows: list[Any], lines: Iterable[str]) -> None:
-    for line in [json.dumps(rows)] if options.json else lines:
-        print(line)
+    left = iter([json.dumps(rows)] if options.json else lines)
+    while some := list(itertools.islice(left, 1000)):  # A million single lines would take seconds.
+        print("\n".join(some))
 
 
 def _print_ranking(options: argparse.Namespace, rows: list[Any], lines: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ import itertools
 import logging
 import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
@@ -42,6 +42,9 @@ class Numbered(Sequence[str]):
 
     def __getitem__(self, row: Any) -> Any:
         return f"{self.prefix}{range(self.size)[row]}"
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{self.prefix}{row}" for row in range(self.size))
 
     def row_of(self, name: str) -> int:
         """Returns the row of an id, or -1 if it is none of these."""

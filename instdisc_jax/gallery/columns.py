@@ -47,6 +47,8 @@ class _Part:
         return self._content if isinstance(self._content, np.ndarray) else np.asarray(self._map())
 
     def __getitem__(self, rows: Int[np.ndarray, " n"]) -> np.ndarray:
+        if len(rows) and (np.diff(rows) == 1).all():  # It needs no copy.
+            return self.records()["value"][rows[0] : rows[-1] + 1]
         return self.records().take(rows)["value"]
 
 
@@ -88,6 +90,8 @@ class Column:
             return np.full(len(digests), -1)
         if self._index is None:
             every = np.concatenate([part.digests for part in self.parts])
+            if np.array_equal(every, digests):  # As when a run has one large gallery.
+                return np.arange(len(digests))
             self._index = every[order := np.argsort(every)], order
         (known, rows), order = self._index, np.argsort(digests)  # Sorted, they are found sooner.
         places = np.empty(len(digests), np.int64)

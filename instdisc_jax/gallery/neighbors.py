@@ -6,6 +6,7 @@ them. Both are exact. One that would take over ten minutes uses the index of `ap
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from tqdm import tqdm
 
 from instdisc_jax import devices
+from instdisc_jax.data.workers import cores
 from instdisc_jax.gallery import approximate
 from instdisc_jax.gallery.rows import Points
 from instdisc_jax.method import axis, hardware, normalize
@@ -214,7 +216,11 @@ class Index:
     def nearest(self, queries: Float[np.ndarray, "Q D"], k: int) -> Nearest:
         if not 0 < len(queries) <= _SINGLE_QUERIES:
             return nearest(self._points, queries, k)
-        scores, k = unit(queries) @ self._points.T / self._lengths, min(k, len(self._points))
+        # After a matrix product, BLAS's threads would spin, and slow the next forward pass.
+        parts, asked = np.array_split(self._points, threads := min(cores(), 8)), unit(queries)
+        with ThreadPoolExecutor(threads) as pool:
+            products = list(pool.map(lambda part: np.vecdot(part[:, None], asked), parts))
+        scores, k = np.concatenate(products).T / self._lengths, min(k, len(self._points))
         best = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:])
         return _best(np.take_along_axis(scores, best, 1), best, k)
 

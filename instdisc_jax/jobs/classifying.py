@@ -110,10 +110,12 @@ def by_model(asked: Examples, model: Model, known: Collection | None) -> list[di
     A picture with a label is being tested, so if it is an example it gets its held-out prediction.
     """
     gallery, actual = asked.gallery, _actual(asked, model.classes)
-    originals, digests = gallery.originals, gallery.digests
+    digests = gallery.digests
     if actual and known is not None:
-        twins = copies.compared(gallery, known).twins
+        originals, _, twins = copies.compared(gallery, known)
         digests = np.where(twins >= 0, known.digests[known.originals[twins]], digests)
+    else:
+        originals = gallery.originals
     rows, places = once.distinct(originals)
     found = model.predict(gallery, rows)
     if actual:

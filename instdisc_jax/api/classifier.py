@@ -1,6 +1,5 @@
 """A fitted classifier as programs get it: fit it, keep it, call it."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,8 +9,6 @@ from etils import epath
 from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.jobs import classifier_fitting, classifying, fitted, layers
 from instdisc_jax.jobs.classifier import Model
-
-log = logging.getLogger(__name__)
 
 
 class Classifier:

@@ -12,7 +12,7 @@ from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.errors import InputError
-from instdisc_jax.gallery import once
+from instdisc_jax.gallery import once, voting
 from instdisc_jax.runs.embedding import Embedder
 
 log = logging.getLogger(__name__)
@@ -152,21 +152,12 @@ def examples(embedder: Embedder, split: Split, layer: str = "embedding") -> Exam
     return Examples(values, np.where(valid, all_labels(split), -1))
 
 
-def _place_in_class(labels: Int[np.ndarray, " N"], seed: int) -> Int[np.ndarray, " N"]:
-    """Returns each labelled image's place in a seeded order of its class."""
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    places = np.full(len(labels), len(labels))
-    places[rows] = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
-    return places
-
-
 def held_out(labels: Int[np.ndarray, " N"], seed: int) -> Bool[np.ndarray, " N"]:
     """Marks a tenth of each class, about 10,000 images at most; never a class's only image."""
     counts = np.bincount(labels[labels >= 0])
     share = min(0.1, _MOST_HELD_OUT / counts.sum())
     wanted = np.minimum(np.ceil(share * counts), counts - 1)
-    return _place_in_class(labels, seed) < wanted[labels]
+    return voting.place_in_class(labels, seed) < wanted[labels]
 
 
 def folds(labels: Int[np.ndarray, " N"], seed: int) -> list[Bool[np.ndarray, " N"]]:
@@ -179,7 +170,7 @@ def folds(labels: Int[np.ndarray, " N"], seed: int) -> list[Bool[np.ndarray, " N
     if counts.sum() >= 10 * _LEAST_HELD_OUT:
         parts = [held_out(labels, seed)]
     else:
-        turns = (counts.cumsum()[labels] + _place_in_class(labels, seed)) % _FOLDS
+        turns = (counts.cumsum()[labels] + voting.place_in_class(labels, seed)) % _FOLDS
         usable = (labels >= 0) & (counts[labels] > 1)
         needed = min(math.ceil(_FOLDS * _LEAST_HELD_OUT / counts.sum()), _FOLDS)
         parts = [usable & (turns == turn) for turn in range(needed)]
@@ -188,5 +179,5 @@ def folds(labels: Int[np.ndarray, " N"], seed: int) -> list[Bool[np.ndarray, " N
 
 def balanced(labels: Int[np.ndarray, " N"], fraction: float, seed: int) -> Bool[np.ndarray, " N"]:
     """Marks that share of the labelled images, evenly over the classes; one each at least."""
-    places, known = _place_in_class(labels, seed), labels[labels >= 0]
+    places, known = voting.place_in_class(labels, seed), labels[labels >= 0]
     return places <= np.sort(places)[max(round(fraction * len(known)), 1) - 1]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,10 @@ from etils import epath
 from jaxtyping import Int
 
 from instdisc_jax.data import paths
+from instdisc_jax.gallery import voting
 from instdisc_jax.runs import layout
 
 Result = dict[str, Any]
-
-_Z = 1.959964  # Of a 95% interval.
 
 
 def accuracy(ranked: Int[np.ndarray, "Q 5"], labels: Int[np.ndarray, " Q"]) -> dict[str, Any]:
@@ -48,17 +46,8 @@ def score(
         classes[c]: {"top1": float(100 * right[c] / counts[c]), "count": int(counts[c])}
         for c in np.flatnonzero(counts).tolist()
     }
-    interval = _wilson(result["top1"] / 100, result["count"])
+    interval = voting.wilson(result["top1"] / 100, result["count"])
     return result | {"top1_interval": interval, "per_class": per_class}
-
-
-def _wilson(share: float, count: int) -> list[float]:
-    """Returns the 95% interval, which covers the draw of images and not the training seed."""
-    centre = share + _Z**2 / (2 * count)
-    reach = _Z * math.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
-    return [
-        min(max(100 * x / (1 + _Z**2 / count), 0), 100) for x in (centre - reach, centre + reach)
-    ]
 
 
 def path_for(run: epath.Path, settings: dict[str, Any]) -> epath.Path:

@@ -66,6 +66,15 @@ def named(classes: Int[np.ndarray, " K"], ranked: Int[np.ndarray, "Q 5"]) -> np.
     return np.where(ranked >= 0, classes[ranked].astype(np.int64), -1)
 
 
+def place_in_class(labels: Int[np.ndarray, " N"], seed: int) -> Int[np.ndarray, " N"]:
+    """Returns each labelled image's place in a seeded order of its class."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    places = np.full(len(labels), len(labels))
+    places[rows] = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    return places
+
+
 def default_k(num_labelled: int, most: int) -> int:
     """Returns how many neighbours vote, up to `most`.
 
@@ -109,7 +118,7 @@ def leave_one_out(
 
 
 def wilson(share: float, count: int) -> list[float]:
-    """Returns the 95% interval of an accuracy, in percent."""
+    """Returns an accuracy's 95% interval in percent: of the draw of images, not of the seed."""
     z = 1.959964
     centre = share + z**2 / (2 * count)
     reach = z * math.sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2)

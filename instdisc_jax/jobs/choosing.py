@@ -23,11 +23,6 @@ class Choice(NamedTuple):
     weights: Float[np.ndarray, " C"]
 
 
-def softmax(scores: Float[np.ndarray, "... K"]) -> Float[np.ndarray, "... K"]:
-    raw = np.exp(scores - scores.max(-1, keepdims=True))
-    return raw / raw.sum(-1, keepdims=True)
-
-
 def _fit(
     scores: Float[np.ndarray, "C n K"],
     targets: Float[np.ndarray, "n K"],

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int, UInt64
 
 from instdisc_jax.gallery import neighbors, voting
@@ -13,7 +14,6 @@ from instdisc_jax.gallery.derived import Derived
 from instdisc_jax.gallery.encoder import EMBEDDING
 from instdisc_jax.gallery.rows import Points, chosen
 from instdisc_jax.jobs import fitted
-from instdisc_jax.jobs.choosing import softmax
 from instdisc_jax.jobs.ridge import Layer
 
 FAMILIAR_NEIGHBORS = 3
@@ -82,7 +82,7 @@ def trust(distance: Any, reach: float, xp: Any = np) -> Any:
 def predictions(
     scores: Float[np.ndarray, "n K"], distance: Float[np.ndarray, " n"], reach: float
 ) -> Predictions:
-    confidence = softmax(trust(distance, reach)[:, None] * scores).max(1)
+    confidence = scipy.special.softmax(trust(distance, reach)[:, None] * scores, axis=1).max(1)
     return Predictions(scores.argmax(1), confidence, distance <= reach)
 
 

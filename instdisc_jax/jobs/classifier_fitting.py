@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from instdisc_jax.data.names import abridged
 from instdisc_jax.errors import InputError
@@ -34,19 +34,17 @@ class Fit(NamedTuple):
 
 def examples(labels: Int[np.ndarray, " N"], most: int) -> Int[np.ndarray, " n"]:
     """Returns the labelled rows or, of too many, a sample that spares the small classes."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(labels >= 0))
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    place_in_class = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
-    return np.sort(rows[np.argsort(place_in_class, kind="stable")[:most]])
+    in_turns = np.lexsort((labels, voting.place_in_class(labels, seed=0)))
+    return np.sort(in_turns[labels[in_turns] >= 0][:most])
 
 
-def _summary(names: list[str], shares: Sequence[float], right: Bool[np.ndarray, " m"]) -> str:
+def _summary(names: list[str], shares: Sequence[float], accuracy: Sequence[float]) -> str:
     order = [n for n in np.argsort(shares)[::-1] if shares[n] >= 0.005]
     text = "Chose " + "; ".join(f"{names[n]} ({shares[n]:.0%})" for n in order) + ". "
-    if not len(right):
+    if not accuracy:
         return text + "There are too few pictures to tell its accuracy."
-    low, high = voting.wilson(right.mean(), len(right))
-    return text + f"Expect {right.mean():.1%} accuracy (95% interval {low:.1f} to {high:.1f})."
+    top1, low, high = accuracy
+    return text + f"Expect {top1:.1f}% accuracy (95% interval {low:.1f} to {high:.1f})."
 
 
 def fit(
@@ -118,7 +116,7 @@ def to_features(
     reach = max(conformal.threshold(distance, _UNFAMILIAR + 1 / count), 1e-3)
     model = Model(
         classes=list(range(len(sizes))),
-        summary=_summary(names, shares.tolist(), right),
+        summary=_summary(names, shares.tolist(), accuracy),
         accuracy=accuracy,
         layers=layers,
         voters=voters,

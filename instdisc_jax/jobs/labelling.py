@@ -5,11 +5,12 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from instdisc_jax.gallery import once, voting
 from instdisc_jax.gallery.rows import Points, Rows, sample
-from instdisc_jax.jobs import choosing, classifier_fitting
+from instdisc_jax.jobs import classifier_fitting
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def doubts(
     suggested, (winning, support) = np.zeros(len(labels), int), np.zeros((2, len(labels)))
 
     def judge(own: Int[np.ndarray, " n"], scores: Float[np.ndarray, "n K"]) -> None:
-        probabilities = choosing.softmax(scores)
+        probabilities = scipy.special.softmax(scores, axis=-1)
         suggested[own], winning[own] = classes[scores.argmax(1)], probabilities.max(1)
         support[own] = (probabilities * (classes == labels[own, None])).sum(1)
 

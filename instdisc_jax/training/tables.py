@@ -120,9 +120,8 @@ def fill(name: str, changes: dict[str, Any], workdir: str, only: str | None = No
 def _cell(path: epath.Path, request: protocols.Request, working: bool) -> str:
     if not checkpoint.steps(path):
         return "not run"
-    run = Snapshot.load(
-        path, trust_code=working
-    )  # Training has checked that the user named any code.
+    # Training has checked that the user named any code.
+    run = Snapshot.load(path, trust_code=working)
     stored = results.read(results.path_for(path, protocols.settings_of(run, request)))
     if not stored and not working:
         return "not run"

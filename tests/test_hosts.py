@@ -91,6 +91,25 @@ def test_sigkill_to_one_process_ends_the_other(pictures, tmp_path):
     finish(pair[0], status=1)
 
 
+def test_a_host_that_waits_for_a_dead_one_exits_with_1():
+    """No collective fails here, so it is JAX's heartbeat that finds the loss."""
+    program = """
+import os, signal, sys, threading
+from instdisc_jax.cli import main, runtime, training
+
+def wait_or_die(options):
+    if options.process_id:
+        os.kill(os.getpid(), signal.SIGKILL)
+    threading.Event().wait()
+
+runtime._HEARTBEAT_SECONDS, training._train = 8, wait_or_die
+main(["train", *sys.argv[1:]])
+"""
+    pair = spawn_pair(program=program)
+    finish(pair[1], status=-signal.SIGKILL)
+    assert "stopped sending heartbeats" in finish(pair[0], status=1)[0].err
+
+
 def test_hosts_that_differ_all_refuse_and_name_the_difference(pictures, tmp_path):
     """One pair of processes meets each difference in turn."""
     renamed, repainted, fewer = (shutil.copytree(pictures, tmp_path / x) for x in "abc")

@@ -1,6 +1,7 @@
-"""What the command does to a process that is its own: huge pages, and a prompt end on a signal."""
+"""What the command does to a process that is its own: huge pages, and how it ends on a signal."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import socket
@@ -65,6 +66,21 @@ class Interrupter:
             with contextlib.suppress(OSError):
                 os.write(2, f"\n{STOPPED}\n".encode())
         os._exit(75 if self._status is None else self._status)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_int)
+def _exit_after_abort(_: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, b"error: JAX has ended this host, for the reason above. Run it again.\n")
+    os._exit(1)
+
+
+def exit_on_abort() -> None:
+    """Turns an abort, which is how JAX ends a host whose peer is lost, into exit status 1.
+
+    A handler from `signal.signal` would never run, since the process dies when C's has returned.
+    """
+    ctypes.CDLL(None).signal(signal.SIGABRT, _exit_after_abort)
 
 
 def flush_or_drop_output() -> None:

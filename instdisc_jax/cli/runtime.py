@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from instdisc_jax.cli import process
 from instdisc_jax.errors import InputError, printable
 
 _HEARTBEAT_SECONDS = 40  # A host that is silent for so long is dead, and the others exit.
@@ -134,6 +135,7 @@ def start_jax(options: argparse.Namespace) -> None:
         raise InputError(
             f"--distributed found no cluster ({error}); give --coordinator."
         ) from error
+    process.exit_on_abort()
     # The libraries that join hosts print to standard output, which is for results.
     sys.stdout = os.fdopen(os.dup(1), "w", errors=sys.stdout.errors)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""Writes the sets on which the classifier and the inspector are measured, as folders of links."""
+"""Writes the sets for the classifier, the inspector and students, as folders of links."""
 
 import re
 from pathlib import Path
@@ -9,8 +9,6 @@ from PIL import Image
 
 from benchmarks.measuring import sized
 from instdisc_jax.data.sources import open_source
-
-_CIFAR_CLASSES = 20
 
 
 def _link(file: Path, place: Path) -> None:
@@ -29,18 +27,16 @@ def clothes(source: Path, out: Path) -> None:
         _link(source / name, out / name)
 
 
-def steel(source: Path, out: Path) -> None:
+def steel(source: Path, out: Path, train: int = 600, test: int = 300) -> None:
     files = sorted(source.glob("*.jpg"))
-    _split([(x, x.stem.rpartition("_")[0]) for x in files], out, 600, 300)
+    _split([(x, x.stem.rpartition("_")[0]) for x in files], out, train, test)
 
 
-def cifar100(source: Path, out: Path) -> None:
+def cifar100(source: Path, out: Path, train: int = 700, test: int = 300, count: int = 20) -> None:
     """`source` has a folder for each class."""
     classes = np.random.default_rng(0).permutation(sorted(x.name for x in source.iterdir()))
-    files = [
-        (x, name) for name in classes[:_CIFAR_CLASSES] for x in sorted((source / name).iterdir())
-    ]
-    _split(files, out, 700, 300)
+    files = [(x, name) for name in classes[:count] for x in sorted((source / name).iterdir())]
+    _split(files, out, train, test)
 
 
 def position(_: Path, out: Path) -> None:

@@ -1,6 +1,7 @@
 """Tests run on four CPU devices, unless TEST_DEVICES says otherwise."""
 
 import gc
+import json
 import os
 import shutil
 import signal
@@ -29,13 +30,17 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax  # noqa: E402
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 from bucket import Bucket  # noqa: E402
 from cloud import Cloud  # noqa: E402
-from support import SPAWNED, Outcome, flags, write_labelled  # noqa: E402
+from safetensors.numpy import save_file  # noqa: E402
+from support import CARD, PIXELS, SPAWNED, Outcome, flags, write_labelled  # noqa: E402
 
 from instdisc_jax.cli import main  # noqa: E402
 from instdisc_jax.method import hardware  # noqa: E402
+from instdisc_jax.models import vit  # noqa: E402
+from instdisc_jax.runs.embedding import Embedder  # noqa: E402
 from instdisc_jax.settings.keys import KEYS  # noqa: E402
 from instdisc_jax.training import recipe  # noqa: E402
 
@@ -131,6 +136,38 @@ def trained(tmp_path_factory, pictures):
     workdir = tmp_path_factory.mktemp("runs") / "trained"
     assert main(["train", str(pictures), f"--workdir={workdir}", *flags()]) == 0
     return workdir
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    """A ViT of one block, as Transformers saves it."""
+    monkeypatch.setitem(vit.VITS, "vit_tiny", (64, 1))
+    shapes = {"embeddings.patch_embeddings.projection": (64, 3, 8, 8), "layernorm": (64,)}
+    block = {f"attention.attention.{x}": (64, 64) for x in ("query", "key", "value")}
+    block |= {"attention.output.dense": (64, 64), "layernorm_before": (64,)}
+    block |= {"intermediate.dense": (256, 64), "output.dense": (64, 256), "layernorm_after": (64,)}
+    shapes |= {f"encoder.layer.0.{name}": x for name, x in block.items()}
+    shapes = {
+        f"{k}.{n}": x if n == "weight" else x[:1]
+        for k, x in shapes.items()
+        for n in ("weight", "bias")
+    }
+    shapes |= {"embeddings.cls_token": (1, 1, 64), "embeddings.position_embeddings": (1, 5, 64)}
+    rng, folder = np.random.default_rng(0), tmp_path / "model"
+    folder.mkdir()
+    tensors = {f"vit.{k}": rng.standard_normal(x, "f4") / 4 for k, x in shapes.items()}
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(CARD))
+    (folder / "preprocessor_config.json").write_text(json.dumps(PIXELS))
+    return folder
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The number of pictures in each call of an encoder."""
+    counts, call = [], Embedder.__call__
+    monkeypatch.setattr(Embedder, "__call__", lambda *x: counts.append(len(x[1])) or call(*x))
+    return counts
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -42,6 +42,9 @@ SMALL = {
 }
 # Where the encoder is not the point. It is quick to compile and to save, and it has no ReLU.
 SMOOTH = {"model.name": "outside:smooth", "model.head": "linear", "augment.color_strength": 0.0}
+# The config.json and preprocessor_config.json of the fixture `model`.
+CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
+PIXELS = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.4] * 3}
 SEARCH_PATH = {"PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))}
 SPAWNED = []  # Any that a test leaves running is killed after it.
 

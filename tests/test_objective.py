@@ -8,7 +8,7 @@ from stepping import PLAIN, step_once
 from support import unit
 
 from instdisc_jax import devices
-from instdisc_jax.method import bank, hardware, losses, negatives
+from instdisc_jax.method import bank, hardware, losses, mixup, negatives
 
 N, B, D, M = 203, 8, 6, 20
 RNG = np.random.default_rng(0)
@@ -133,6 +133,23 @@ def test_soft_targets_match_their_formula_and_pass_no_gradient_to_the_targets(vi
     assert result["loss"] == pytest.approx(expected, rel=1e-5)
     gradient = 2 * (predicted - targets) @ rows / 0.1 * VALID[:, None] / (views * VALID.sum())
     np.testing.assert_allclose(result["gradient"], gradient, atol=2e-5)
+
+
+def test_mixup_blends_views_and_rows_alike_across_the_devices_edges():
+    def blended(x):
+        shares = np.arange(B)[:, None] / B / 2
+        return (1 - shares) * x + shares * np.roll(x, 1, 0)
+
+    def apply(shard, index, images):
+        views = mixup.mixed_views(lambda _, x, name: [x[None]], 0.5)(None, images, devices.AXIS)
+        loss, rows = mixup.mixed_rows(losses.proximal(), 0.5), bank.Bank(shard, N, devices.AXIS)
+        return views[0][0], loss.apply({}, None, images, index, rows)[0][None]
+
+    given = devices.split((devices.take_share(BANK), INDEX, FEATURES[0]))
+    views, values = map(devices.joined, devices.pmap(apply)(*given))
+    np.testing.assert_allclose(views, blended(FEATURES[0]), atol=1e-6)
+    targets = blended(BANK[INDEX]) / np.linalg.norm(blended(BANK[INDEX]), axis=1, keepdims=True)
+    assert values.mean() == pytest.approx(np.square(FEATURES[0] - targets).sum(1).mean(), rel=1e-5)
 
 
 def test_a_ramp_raises_the_gradient_by_steps_and_leaves_the_value_alone():

@@ -13,45 +13,17 @@ import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
 from safetensors.numpy import load_file, save_file
-from support import assert_same, flags, scene, unit, write
+from support import CARD, PIXELS, assert_same, flags, scene, unit, write
 
 import instdisc_jax
 from instdisc_jax.convert import cards, importing
 from instdisc_jax.convert.hub import weight_files
 from instdisc_jax.gallery import neighbors
-from instdisc_jax.models import vit
 from instdisc_jax.runs import layout
-from instdisc_jax.runs.embedding import Embedder
 from instdisc_jax.training import adapting, starting
 
-CARD = {"model_type": "vit", "hidden_size": 64, "num_attention_heads": 1}
-PIXELS = {"size": 16, "image_mean": [0.5] * 3, "image_std": [0.4] * 3}
 BIT = {"image_processor_type": "BitImageProcessor"}
 TIMM = {"architecture": "resnet18", "input_size": [3, 224, 224]}
-
-
-@pytest.fixture
-def model(tmp_path, monkeypatch):
-    """A ViT of one block, as Transformers saves it."""
-    monkeypatch.setitem(vit.VITS, "vit_tiny", (64, 1))
-    shapes = {"embeddings.patch_embeddings.projection": (64, 3, 8, 8), "layernorm": (64,)}
-    block = {f"attention.attention.{x}": (64, 64) for x in ("query", "key", "value")}
-    block |= {"attention.output.dense": (64, 64), "layernorm_before": (64,)}
-    block |= {"intermediate.dense": (256, 64), "output.dense": (64, 256), "layernorm_after": (64,)}
-    shapes |= {f"encoder.layer.0.{name}": x for name, x in block.items()}
-    shapes = {
-        f"{k}.{n}": x if n == "weight" else x[:1]
-        for k, x in shapes.items()
-        for n in ("weight", "bias")
-    }
-    shapes |= {"embeddings.cls_token": (1, 1, 64), "embeddings.position_embeddings": (1, 5, 64)}
-    rng, folder = np.random.default_rng(0), tmp_path / "model"
-    folder.mkdir()
-    tensors = {f"vit.{k}": rng.standard_normal(x, "f4") / 4 for k, x in shapes.items()}
-    save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(CARD))
-    (folder / "preprocessor_config.json").write_text(json.dumps(PIXELS))
-    return folder
 
 
 @pytest.fixture
@@ -190,14 +162,6 @@ def test_a_file_is_checked_against_the_config_beside_it(cli, model):
     (model / "config.json").write_text(json.dumps(CARD))
     (model / "model.safetensors").unlink()
     assert "has neither" in cli("import", model, "--workdir=run", status=2).err
-
-
-@pytest.fixture
-def passes(monkeypatch):
-    """The number of pictures in each call of an encoder."""
-    counts, call = [], Embedder.__call__
-    monkeypatch.setattr(Embedder, "__call__", lambda *x: counts.append(len(x[1])) or call(*x))
-    return counts
 
 
 def test_one_pass_gives_the_head_the_bank_and_the_gallery(cli, model, pictures, passes, tmp_path):

@@ -20,6 +20,8 @@ from instdisc_jax.gallery.collection import Collection
 from instdisc_jax.gallery.encoder import EMBEDDING
 from instdisc_jax.gallery.rows import chosen
 from instdisc_jax.jobs import classifying, clustering, labelling, outliers, search
+from instdisc_jax.runs import agreement
+from instdisc_jax.runs.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -84,13 +86,18 @@ class Gallery(Collection):
         if count is not None and count > len(self.ids):
             raise InputError(f"--count={count} is more than the {len(self.ids)} pictures.")
 
-    def search(self, queries: Any, k: int = 10) -> Rows:
+    def search(self, queries: Any, k: int = 10, student: Snapshot | None = None) -> Rows:
         """Returns rows of query, id and similarity: each query's k nearest, the nearest first.
 
-        A query is an image file, a folder of them, pixels, or the id of a gallery picture.
+        A query is an image file, a folder of them, pixels, or the id of a gallery picture. A
+        `student` is a run that this gallery's taught, and embeds the queries more quickly.
         """
         _require_within("k", k, 1, 10_000)
-        asked = search.embed_queries(self, loose.as_list(queries, self.encoder.framing.channels))
+        asker: Collection = self
+        if student:
+            agreement.require_taught(student, self.encoder)
+            asker = Collection(student.encoder, [], student.store)
+        asked = search.embed_queries(asker, loose.as_list(queries, self.encoder.framing.channels))
         return [
             {"query": query.name, "id": self.ids[row], "similarity": value}
             for query, similarity, rows in zip(asked, *search.search(self, asked, k), strict=True)

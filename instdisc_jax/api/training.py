@@ -1,4 +1,4 @@
-"""`train`, and what follows it: the run's gallery, and the comparison with baselines."""
+"""`train`, and what follows it: the run's gallery, and comparisons with baselines or a teacher."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from instdisc_jax.data import paths
 from instdisc_jax.data.split import Dataset
 from instdisc_jax.errors import InputError
 from instdisc_jax.evaluate import baselines
-from instdisc_jax.runs import hosts, naming
+from instdisc_jax.runs import agreement, hosts, naming
 from instdisc_jax.settings.keys import PARTS, is_outside
 from instdisc_jax.training import adapting, budget, resuming
 from instdisc_jax.training import train as training
@@ -72,11 +72,13 @@ def train(
         run = Run.load(path, trust_code=True, backbone=backbone)
         if finished:
             dataset = dataset.with_white(run.settings.data.white_level)
-            adapting.store_gallery(run, dataset)
+            adapting.store_gallery(run)
             if embeds:
                 run.gallery(dataset, lazy=True).require(["embedding"])
             if run.settings.eval.baselines:
                 _print_baselines(run, dataset)
+            if run.settings.teacher:
+                _print_agreement(run, dataset)
     return run
 
 
@@ -92,6 +94,16 @@ def import_run(source: str | os.PathLike[str], workdir: str | os.PathLike[str]) 
     """Does what `instdisc import` does with hf:OWNER/NAME, a folder or a file; returns the run."""
     importing.import_run(os.fspath(source), os.fspath(workdir), {}, None, None)
     return Run.load(workdir)
+
+
+def _print_agreement(run: Run, dataset: Dataset) -> None:
+    try:
+        found = agreement.measure(run, dataset.train)
+    except InputError as error:
+        log.warning("The student is not compared with its teacher. %s", error)
+        return
+    if devices.is_first_host():
+        print(found)
 
 
 def _print_baselines(run: Run, dataset: Dataset) -> None:

@@ -41,6 +41,7 @@ def add_commands(commands: Any) -> None:
     flag = add_table("search", "find the pictures most like these", _search)
     flag("queries", nargs="+", metavar="QUERY", help="an image file, a folder, or a picture's id")
     flag("--k", type=int, default=10, help="matches for each query; default 10")
+    flag("--student", metavar="RUN", help="embed the queries with this student of the run")
 
     to_fill = "fill in its label column, and give it to classify as --gallery"
     flag = add_table("cluster", "sort pictures into groups", _cluster, out=to_fill)
@@ -113,8 +114,11 @@ def _embed(options: argparse.Namespace) -> None:
 
 
 def _search(options: argparse.Namespace) -> None:
+    from instdisc_jax.api.run import Run
+
     gallery, write = _open(options)
-    rows = gallery.search(options.queries, options.k)
+    student = Run.load(options.student, trust_code=options.trust_code) if options.student else None
+    rows = gallery.search(options.queries, options.k, student)
     write(("query", "id", "similarity"), (row.values() for row in rows))
     size, results, lines = min(options.k, len(gallery.ids)), [], []
     for start in range(0, len(rows), size):

@@ -16,9 +16,14 @@ _KEYS = "Any key can be set with --config.KEY=VALUE, such as --config.train.epoc
 def add_commands(commands: Any) -> None:
     train = commands.add_parser("train", help="train a run, or go on with it", epilog=_KEYS)
     train.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE)
-    train.add_argument("--config", metavar="FILE|PRESET|RUN", help="default: auto, adapt or demo")
+    train.add_argument(
+        "--config", metavar="FILE|PRESET|RUN", help="default: auto, adapt, distill or demo"
+    )
     train.add_argument("--workdir", metavar="DIR", help="default: runs/PRESET-SOURCE")
     train.add_argument("--init", metavar="RUN|hf:OWNER/NAME", help="start from those weights")
+    train.add_argument(
+        "--teacher", metavar="RUN|hf:OWNER/NAME", help="a quick encoder learns from it"
+    )
     train.add_argument("--minutes", type=float, metavar="N", help="train for as long as fits")
     train.add_argument("--trust-code", action="store_true", help=TRUST)
     runtime.add_host_flags(train)
@@ -54,11 +59,15 @@ def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
     from instdisc_jax.data.paths import locate
     from instdisc_jax.runs.layout import read_manifest
 
+    if changes.get("teacher"):
+        return "distill"
     source, init = changes["data.source"], changes.get("init", "")
     usual = "demo" if source == "demo" else "auto"
     begun = locate(workdir or _workdir(usual, source, init))
     if (begun / "run.json").exists():
         config = read_manifest(begun).settings
+        if config.teacher:
+            return "distill"
         by_preset = config.model.frozen and "model.frozen" not in changes
         return "adapt" if by_preset or config.model.head == "adapter" else usual
     if not init or is_model(init):
@@ -71,7 +80,8 @@ def _preset_for(changes: dict[str, Any], workdir: str | None) -> str:
 def _train(options: argparse.Namespace) -> None:
     from instdisc_jax.config import preset, updated, validate
 
-    changes = overrides(options, options.source) | ({"init": options.init} if options.init else {})
+    changes = overrides(options, options.source)
+    changes |= {key: x for key in ("init", "teacher") if (x := getattr(options, key))}
     if options.minutes is not None:
         if "train.epochs" in changes or not options.minutes > 0:
             raise InputError("--minutes must be above 0, and given without --config.train.epochs.")
@@ -81,7 +91,7 @@ def _train(options: argparse.Namespace) -> None:
     name = options.config or _preset_for(changes, options.workdir)
     config = updated(preset(name, trust_code=options.trust_code), changes)
     validate(config)
-    workdir = _workdir(name, config.data.source, config.init)
+    workdir = _workdir(name, config.data.source, config.teacher or config.init)
 
     from instdisc_jax.api.training import train
 

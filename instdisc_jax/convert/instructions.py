@@ -7,6 +7,7 @@ and needs nothing of this package.
 
 from typing import Any
 
+from instdisc_jax.convert.torchvision import pooled_width
 from instdisc_jax.method.augment import sides
 
 _OPEN = '''\
@@ -143,6 +144,9 @@ def for_torchvision(settings: Any, file: str, has_fc: bool, mirror: bool) -> str
         lines.append("net.maxpool = torch.nn.Identity()")
     elif data.channels:
         lines.append(f"net.conv1 = torch.nn.Conv2d({data.channels}, 64, 7, 2, 3, bias=False)")
+    if model.stages < 4:
+        lines += [f"net.layer{n} = torch.nn.Identity()" for n in range(model.stages + 1, 5)]
+        lines.append(f"net.fc = torch.nn.Linear({pooled_width(model)}, net.fc.out_features)")
     safetensors = file.lower().endswith(".safetensors")
     load = "safetensors.torch.load_file" if safetensors else "torch.load"
     lines.append(f"net.load_state_dict({load}({file!r}))")

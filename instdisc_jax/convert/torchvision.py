@@ -11,6 +11,7 @@ from instdisc_jax.convert.tensor_files import Tensors
 from instdisc_jax.errors import InputError
 from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs.snapshot import Snapshot
+from instdisc_jax.settings.keys import Model
 
 IMAGENET_CLASSES = 1000
 
@@ -39,6 +40,10 @@ def has_fc(run: Snapshot) -> bool:
     return "readout" in run.stats or run.settings.model.head in ("linear", "adapter")
 
 
+def pooled_width(model: Model) -> int:
+    return (128 if RESNETS[model.name][1] else 32) * 2**model.stages
+
+
 def state_dict(run: Snapshot) -> Tensors:
     """Returns the run's weights. Unless it `has_fc`, that is zeros, so that loading is strict."""
     model = run.settings.model
@@ -63,7 +68,6 @@ def state_dict(run: Snapshot) -> Tensors:
         matrix = run.stats["head"]["whitening"] @ run.params["head"]["kernel"]
         tensors |= {"fc.weight": matrix.T, "fc.bias": -run.stats["head"]["centre"] @ matrix}
     elif not has_fc(run):
-        width = len(tensors.get("layer4.0.bn3.bias", tensors["layer4.0.bn2.bias"]))
-        tensors["fc.weight"] = np.zeros((IMAGENET_CLASSES, width), np.float32)
+        tensors["fc.weight"] = np.zeros((IMAGENET_CLASSES, pooled_width(model)), np.float32)
         tensors["fc.bias"] = np.zeros(IMAGENET_CLASSES, np.float32)
     return tensors

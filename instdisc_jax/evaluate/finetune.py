@@ -87,7 +87,8 @@ def classify(
 def _keep(s: Settings, params: Weights, stats: Weights, out: epath.Path) -> None:
     """Writes a run that embeds by the tuned pooled features, as an imported one does."""
     model = {"head": "none", "dim": len(params["kernel"]), "readout": False, "frozen": False}
-    changes = {f"model.{name}": x for name, x in model.items()} | {"data.source": "", "init": ""}
+    changes = {f"model.{name}": x for name, x in model.items()}
+    changes |= dict.fromkeys(("data.source", "init", "teacher"), "")
     classifier = {name: params[name] for name in ("kernel", "bias")}
     backbone = {name: x for name, x in params.items() if name not in classifier}
     content = {"params": backbone, "stats": stats, "classifier": classifier}

@@ -168,6 +168,22 @@ class Collection:
         digests[~self._lacking(self._outputs, digests)] = 0
         self._fill([*self._outputs, *outputs], digests)
 
+    def embeddings_of(
+        self, split: Split
+    ) -> tuple[Float[np.ndarray, "n D"], Bool[np.ndarray, " n"]]:
+        """Returns the embeddings of some of the source's pictures, and which could be read.
+
+        No other picture is embedded.
+        """
+        rows, digests = self._whole.rows_of(split.ids), np.zeros_like(self.listed.digests)
+        digests[rows] = self.listed.digests[rows]
+        digests = self._fill(self._outputs, digests)[rows]
+        if not (valid := digests > 0).any():
+            return np.zeros((len(rows), 0), np.float32), valid
+        stand_in = digests[valid.argmax()]  # For the unreadable.
+        found = self._found(self._outputs[0], np.where(valid, digests, stand_in))
+        return np.asarray(found, np.float32), valid
+
     def lacks_embeddings(self) -> bool:
         digests = self.listed.digests
         return not self.away and bool(self._lacking(self._outputs, digests[digests > 0]).any())
@@ -229,10 +245,6 @@ class Collection:
             found = {x: np.asarray(self._found(x, digests)) for x in outputs if len(digests)}
             return iter([found | {"digest": digests}] if found else [])
         return self._pass(self._outputs, rows, self.encoder, outputs)
-
-    def put(self, encoder: Encoder, output: str, values: np.ndarray) -> None:
-        """Stores what another encoder gives for every row, where that is known without a pass."""
-        self.store.column(encoder, output).add(self._usable.digests, values)
 
     @property
     def ids(self) -> list[str]:

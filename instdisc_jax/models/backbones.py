@@ -22,14 +22,20 @@ def plain_kernels() -> str:
 
 
 def built_in(
-    layers: Layers, name: str, stem: str, size: tuple[int, int], patch: int, epsilon: float
+    layers: Layers,
+    name: str,
+    stem: str,
+    size: tuple[int, int],
+    patch: int,
+    epsilon: float,
+    stages: int = 4,
 ) -> nnx.Module:
     small = stem == "small"
     if name in VITS:
         return VisionTransformer(layers, name, size, patch or (4 if small else 16), epsilon)
     if name in SWIFTS:
         return Swift(layers, name)
-    return ResNet(layers, name, small) if name in RESNETS else Plain(layers, name)
+    return ResNet(layers, name, small, stages) if name in RESNETS else Plain(layers, name)
 
 
 def backbone(

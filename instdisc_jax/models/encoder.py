@@ -29,6 +29,7 @@ class Architecture:
 
     name: str
     stem: str
+    stages: int
     patch: int
     epsilon: float
     head: str
@@ -67,7 +68,7 @@ class Model(NamedTuple):
 def _backbone(a: Architecture, layers: Layers) -> Any:
     if a.factory:
         return a.factory(nnx.Rngs(a.seed), **dict(a.options))
-    return built_in(layers, a.name, a.stem, a.shape[:2], a.patch, a.epsilon)
+    return built_in(layers, a.name, a.stem, a.shape[:2], a.patch, a.epsilon, a.stages)
 
 
 def _pooled(x: Array | Outputs) -> Outputs:

@@ -42,8 +42,9 @@ class Block(nnx.Module):
 
 
 class ResNet(nnx.Module):
-    def __init__(self, layers: Layers, name: str, small_stem: bool):
-        self.depths, bottleneck = RESNETS[name]
+    def __init__(self, layers: Layers, name: str, small_stem: bool, stages: int = 4):
+        depths, bottleneck = RESNETS[name]
+        self.depths = depths[:stages]
         self.small_stem, self.kernels = small_stem, layers.kernels
         self.conv1 = layers.conv(layers.channels, 64, *((3, 1) if small_stem else (7, 2)))
         self.bn1 = layers.norm(64)

@@ -15,7 +15,8 @@ from instdisc_jax.settings.resolve import TERM_WEIGHTS, with_views
 from instdisc_jax.training import recipe
 from instdisc_jax.training.train import SUGGESTED
 
-_PRESETS = ("auto", "adapt", "demo", "cifar10", "imagenet")  # From which the others derive.
+# The presets from which the others derive.
+_PRESETS = ("auto", "adapt", "distill", "demo", "cifar10", "imagenet")
 _LONGER = 3  # Times the run's epochs.
 _GIVEN_OTHERWISE = ("data.source", "init", "train.epochs", "train.minutes")
 
@@ -85,7 +86,7 @@ def training(run: Snapshot, source: str, collapsed: bool = False) -> list[Advice
     if not settings.data.source:
         return [Advice(Remedy.ADAPT, train("adapted", f"--init={run.path}"))]
     if collapsed:
-        start = [f"--init={settings.init}"] if settings.init else []
+        start = [f"--{key}={x}" for key in ("init", "teacher") if (x := getattr(settings, key))]
         first = Advice(Remedy.AGAIN, train("again", *start))
     elif not run.step:  # It was fitted in closed form, which more time cannot improve.
         first = Advice(Remedy.FROM_SCRATCH, train("new"))

@@ -67,6 +67,8 @@ def _origin(run: Snapshot) -> str:
     settings = run.settings
     if not settings.data.source:
         return f"a pretrained {settings.model.name}"
+    if settings.teacher:
+        return f"a student of {settings.teacher}"
     if not settings.init:
         return ""
     return (

@@ -85,6 +85,8 @@ def check_combinations(s: Settings, new_run: bool) -> None:
     if loss.batch_weight:
         several = augment.views + augment.small_views > 1
         require(several, "augment.views", "2 or more, or else loss.batch_weight 0")
+    if augment.mixup:
+        require(s.bank.momentum == 1, "augment.mixup", "0, unless bank.momentum is 1")
     if s.model.momentum:
         require(augment.views > 1, "augment.views", "2 or more, or else model.momentum 0")
     if model.startswith(("vit_", "alexnet")):
@@ -98,7 +100,7 @@ def check_combinations(s: Settings, new_run: bool) -> None:
         )
     if not new_run:
         return
-    if loss.soft_weight:
+    if loss.soft_weight and s.bank.momentum < 1:  # Rows that are never written cannot drift.
         sharper = loss.soft_temperature < loss.temperature
         require(sharper, "loss.soft_temperature", f"below loss.temperature={loss.temperature}")
     if s.optim.name == "sgd":

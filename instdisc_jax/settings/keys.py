@@ -81,7 +81,8 @@ class Data:
     source: str = _key("tfds:imagenet2012", _ANY,
         "A SOURCE. It may move, but must hold the same images", free=True)
     tfds_dir: str = _key("", _ANY, "Where tfds:NAME lies; empty for TFDS's default", free=True)
-    fraction: float = _key(1.0, _PART, "Train on this share of the images, drawn by the seed")
+    fraction: float = _key(1.0, _PART,
+        "Train on this share of the images, drawn by the seed; auto suits a teacher", auto=True)
     image_size: int = _key(224, _between(8, 2048), "The height that the encoder sees", auto=True)
     aspect: float = _key(AUTO, Allowed("from 1/32 to 32", lambda x: 1 / 32 <= x <= 32),
         "Its width over that; auto gives 1, or that of bands", auto=True, since=4, if_auto=1.0)
@@ -135,6 +136,8 @@ class Augment:
     gamma: float = _key(0.0, _NOT_NEGATIVE, "Pixels are raised to a power within exp(±gamma)")
     blur_probability: float = _key(0.0, _SHARE, "Of a Gaussian blur")
     solarize_probability: float = _key(0.0, _SHARE, "Of inverting the bright pixels")
+    mixup: float = _key(0.0, _SHARE,
+        "At last a view and its row take up to this share of another image's", since=4)
     name: str = _key("", Allowed("empty, or package.module:function", lambda x: not x or
         is_outside(x)), "Your own change to each view, made after those above", since=4)
 
@@ -145,6 +148,8 @@ class Model:
         "The backbone. The first three suit a CPU, and compact small images", auto=True)
     stem: str = _key("imagenet", _one_of("imagenet", "small"),
         "A ResNet's 7 × 7 and max-pool, or 3 × 3; a ViT's patches of 16 px, or 4", auto=True)
+    stages: int = _key(AUTO, _between(1, 4),
+        "A ResNet ends after so many; auto gives all that init has", auto=True, since=4, if_auto=4)
     patch: int = _key(0, _NOT_NEGATIVE, "Of a ViT, in pixels; 0 to follow the stem", since=2)
     epsilon: float = _key(1e-6, _POSITIVE, "Of a ViT's LayerNorm", since=2)
     head: str = _key("linear", _one_of("linear", "mlp", "adapter", "none"),
@@ -241,6 +246,7 @@ class Settings:
 
     seed: int = _key(0, _between(0, 2**31 - 1), "Of the weights, the bank, the order and all draws")
     init: str = _key("", _ANY, "A run, a model's folder or hf:OWNER/NAME to start from")
+    teacher: str = _key("", _ANY, "Likewise, whose embeddings fill the bank", since=4)
     data: Data
     augment: Augment
     model: Model

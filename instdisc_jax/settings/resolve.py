@@ -20,6 +20,10 @@ from instdisc_jax.settings.keys import (
 # Pixels to train on, weighted by the model's cost: about `_BUDGET_MINUTES` of a core or a device.
 _CORE_BUDGET, _ACCELERATOR_BUDGET, _BUDGET_MINUTES = 3.0e8, 2.0e12, 3.5
 _SWIFT_BUDGETS = 4  # That a new swift takes on a CPU. After one, it is still learning fast.
+_FORWARD_SPEED = 6  # Embedding's pixels a second, over those of training with its views.
+_TEACHER_MINUTES, _TEACHER_SHARE = 7.5, 0.4  # For its pass; or of `train.minutes`.
+_LEAST_TAUGHT = 64  # Pictures, however slow the teacher.
+_STUDENT_BUDGETS, _MOST_STUDENT_EPOCHS = 8, 40
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
 _SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are too stale.
 _FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
@@ -95,7 +99,7 @@ def _resumed(values: dict[str, Any], stored: Values) -> dict[str, Any]:
     """Returns `values` with the stored run's choices. Only free keys may differ from it."""
     chosen = [key for key, x in values.items() if x == AUTO and key in KEYS and KEYS[key].auto]
     chosen = [key for key in chosen if not KEYS[key].free]
-    chosen += [key for key in ("init", "bank.init") if not values[key]]
+    chosen += [key for key in ("init", "teacher", "bank.init") if not values[key]]
     chosen += _own_model_keys(stored) if values["model.name"] == AUTO else []
     if stored["data.channels"]:  # As `_with_bands` may have set them.
         chosen += [key for key in _MOMENTS if values[key] == KEYS[key].default]
@@ -139,6 +143,8 @@ def _inherited(values: dict[str, Any], parent: Settings | None) -> dict[str, Any
     for key in same:
         if values[key] not in (AUTO, theirs[key]):
             raise InputError(f"--init={values['init']} has {key}={theirs[key]}, not {values[key]}.")
+    if values["model.stages"] == AUTO or values["model.stages"] > parent.model.stages:
+        values = values | {"model.stages": parent.model.stages}
     framing = () if _adapts(values) else _FRAMING
     keys = [key for key in (*_SHAPE, "model.dim", *framing) if values[key] == AUTO]
     keys += [] if values["data.white_level"] else ["data.white_level"]
@@ -157,15 +163,37 @@ def _size_and_model(data: DataFacts, is_cpu: bool, time_scale: float) -> tuple[i
     return 224, "resnet50"
 
 
+def _cost(v: Values) -> float:
+    """Returns the cost of the model for a square of one pixel's height, relative to `tiny`'s."""
+    cost = MODELS.get(v["model.name"], MODELS["resnet18"])  # For outside code, a guess.
+    cost *= 16 if has_stem(v["model.name"]) and v["model.stem"] == "small" else 1
+    return cost * v["data.aspect"]
+
+
+def _standard_budget(machine: Machine) -> float:
+    return 2 * _CORE_BUDGET if machine.is_cpu else _ACCELERATOR_BUDGET
+
+
+def _budget(machine: Machine) -> float:
+    # XLA gains little from more than eight cores.
+    size = min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices
+    return _standard_budget(machine) * size
+
+
+def pictures_for_teacher(teacher: Settings, config: Values, machine: Machine) -> int:
+    """Returns how many pictures the teacher has time for. No clock is read, so a run repeats."""
+    minutes = _TEACHER_SHARE * config["train.minutes"] or _TEACHER_MINUTES
+    budget = _FORWARD_SPEED * _budget(machine) * minutes / _BUDGET_MINUTES
+    return max(int(budget / (_cost(teacher.flat()) * teacher.data.image_size**2)), _LEAST_TAUGHT)
+
+
 def _epochs_for(budget: float, v: Values, count: int) -> int:
     if v["model.frozen"]:
         return min(-(-_FROZEN_VIEWS // count), _FROZEN_EPOCHS)
-    cost = MODELS.get(v["model.name"], MODELS["resnet18"])  # For outside code, a guess.
-    cost *= 16 if has_stem(v["model.name"]) and v["model.stem"] == "small" else 1
     pixels = v["augment.views"] * (v["augment.size"] or v["data.image_size"]) ** 2
     pixels += v["augment.small_views"] * v["augment.small_size"] ** 2
-    cost *= v["data.aspect"]
-    return min(max(round(budget / (cost * pixels * count)), _LEAST_EPOCHS), _MOST_EPOCHS)
+    most = _MOST_STUDENT_EPOCHS if v["teacher"] else _MOST_EPOCHS
+    return min(max(round(budget / (_cost(v) * pixels * count)), _LEAST_EPOCHS), most)
 
 
 def with_views(values: Values) -> dict[str, Any]:
@@ -209,6 +237,7 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
         choose("model.name", model),
     )
     choose("model.stem", "small" if side <= 64 else "imagenet")
+    choose("model.stages", 4)
     choose("data.stored_size", stored_size(side, round(data.short_side * tall)))
     choose("data.stored_fit", "whole")
     crop = choose("data.eval_crop", 1.0 if _adapts(v) else KEYS["data.eval_crop"].default)
@@ -223,12 +252,13 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     choose("model.readout", enough and model in MODELS and not v["model.frozen"])
 
     light = swift or model == "tiny"  # Others would fill a CPU's memory.
-    largest = 64 if v["model.frozen"] else 256 if not machine.is_cpu else 128 if light else 32
+    largest = 256 if not machine.is_cpu else 128 if light else 32
+    largest = 64 if v["model.frozen"] or v["teacher"] else largest
     batch = max(min(largest, data.images // 4), 8)
     choose("train.batch_size", batch + -batch % machine.devices)
 
     # The objective follows the epochs of a standard machine, so that cores and load leave it alone.
-    standard = 2 * _CORE_BUDGET if machine.is_cpu else _ACCELERATOR_BUDGET
+    standard = _standard_budget(machine)
     given = v["train.epochs"]
     long = (
         _epochs_for(standard * scale, v, data.images) if given == AUTO else given
@@ -242,11 +272,14 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     muon_decay = 0.3 if long and swift else 0.1
     choose("optim.weight_decay", 5e-4 if v["optim.name"] == "sgd" else muon_decay)
     rate = 0.025 if swift and v["optim.name"] == "muon" else 0.01
-    choose("optim.learning_rate", 0.001 if v["init"] else rate)  # Gently with trained weights.
+    gently = 0.003 if v["teacher"] else 0.001  # With trained weights.
+    choose("optim.learning_rate", gently if v["init"] else rate)
 
-    # XLA gains little from more than eight cores.
-    budget = standard * (min(machine.cores, 8) / 2 if machine.is_cpu else machine.devices)
-    budget *= _SWIFT_BUDGETS if swift and machine.is_cpu and not v["init"] else 1
+    budget = _budget(machine)
+    if v["teacher"]:
+        budget *= _STUDENT_BUDGETS if machine.is_cpu else 1
+    elif swift and machine.is_cpu and not v["init"]:
+        budget *= _SWIFT_BUDGETS
     epochs = machine.epochs_in_time if v["train.minutes"] else _epochs_for(budget, v, data.images)
     choose("train.epochs", 0 if _adapts(v) else epochs)
     return v

@@ -19,9 +19,10 @@ from instdisc_jax import devices
 from instdisc_jax.data import loading
 from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.gallery.collection import Collection
+from instdisc_jax.gallery.encoder import EMBEDDING
 from instdisc_jax.gallery.neighbors import others, unit
-from instdisc_jax.gallery.rows import sample
-from instdisc_jax.gallery.store import Store, short_hash
+from instdisc_jax.gallery.rows import Rows, sample
+from instdisc_jax.gallery.store import short_hash
 from instdisc_jax.gallery.whitening import whitening_matrix
 from instdisc_jax.method.step import Weights
 from instdisc_jax.runs.embedding import Embedder
@@ -96,11 +97,7 @@ def _backbone(s: Settings, weights: Sequence[Weights]) -> Embedder:
 
 
 def _stores_features(s: Settings) -> bool:
-    return s.model.frozen and s.data.fraction == 1 and jax.process_count() == 1
-
-
-def _features(backbone: Embedder, dataset: Dataset, store: Store) -> Collection:
-    return Collection(backbone, dataset, store, outputs=["pooled"], keep=True)
+    return s.model.frozen and jax.process_count() == 1
 
 
 def adapt(
@@ -111,9 +108,11 @@ def adapt(
         log.info("Adapting takes one pass over the images, whatever the time budget.")
     backbone = _backbone(s, weights)
     if _stores_features(s):
-        gallery = _features(backbone, dataset, store_of(path, s, backbone))
-        found = devices.take_share(gallery.rows_of(dataset.train), -1)
-        pooled, valid = gallery.embeddings[found], found >= 0
+        store = store_of(path, s, backbone)
+        gallery = Collection(backbone, dataset, store, outputs=["pooled"], keep=True)
+        if s.data.fraction == 1:  # Then the same pass serves the other splits.
+            gallery.require(["pooled"])
+        pooled, valid = map(devices.take_share, gallery.embeddings_of(split))
     else:
         pooled, valid = backbone.features(split, "pooled")
     loading.require_most(split, devices.from_all_hosts(valid))
@@ -130,14 +129,15 @@ def adapt(
     return Adapted(head, _embedded(pooled, head, weights[0]["head"]), valid)
 
 
-def store_gallery(run: Snapshot, dataset: Dataset) -> None:
+def store_gallery(run: Snapshot) -> None:
     """Turns any features that `adapt` stored into the run's embeddings, with no second pass."""
     if run.settings.model.head != "adapter" or not _stores_features(run.settings):
         return
     backbone = _backbone(run.settings, (run.params, run.stats))
-    if run.store.column(backbone, "pooled").parts and "readout" not in run.stats:
-        gallery = _features(backbone, dataset, run.store)
-        embeddings = _embedded(gallery.embeddings, run.stats["head"], run.params["head"])
-        gallery.put(run.encoder, "embedding", embeddings)
+    parts = run.store.column(backbone, "pooled").parts
+    if parts and "readout" not in run.stats:
+        digests, pooled = np.concatenate([x.digests for x in parts]), np.asarray(Rows(*parts))
+        embeddings = _embedded(pooled, run.stats["head"], run.params["head"])
+        run.store.column(run.encoder, EMBEDDING).add(digests, embeddings)
     if not run.store.failed:
         run.store.drop(short_hash(backbone.fingerprint))

@@ -14,6 +14,7 @@ class Health:
         self.cure = "Lower optim.learning_rate"
         if loss.name == "nce" and loss.z_momentum == 1:
             self.cure = "A frozen Z suits only the paper's data: set --config.loss.z_momentum=0.9"
+        self._taught = bool(settings.teacher)  # Then the features are as alike as the teacher's.
         self._lowest_loss, self._warned = math.inf, set[str]()
 
     def check(self, step: int, values: dict[str, float]) -> None:
@@ -30,7 +31,7 @@ class Health:
                 f"{cure}."
             )
         self._lowest_loss = min(self._lowest_loss, loss)
-        if step >= 20 and values["batch_similarity"] > 0.95:
+        if step >= 20 and values["batch_similarity"] > 0.95 and not self._taught:
             warnings["collapsed"] = (
                 "The features have collapsed: all images get nearly the same embedding. "
                 f"{cure}, and check that the pictures differ."

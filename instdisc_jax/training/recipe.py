@@ -26,6 +26,7 @@ from instdisc_jax.method import (
     hardware,
     init_state,
     losses,
+    mixup,
     multi_crop,
     optim,
     train_step,
@@ -68,7 +69,8 @@ def augmentations(s: Settings) -> list[Augmentation]:
 
 def augment(s: Settings) -> Augment:
     standard = multi_crop(*augmentations(s))
-    return followed_by(standard, code.bound(s, "augment.name")) if s.augment.name else standard
+    views = followed_by(standard, code.bound(s, "augment.name")) if s.augment.name else standard
+    return mixup.mixed_views(views, s.augment.mixup) if s.augment.mixup else views
 
 
 def batches(s: Settings, split: Split, channels: int) -> Batches:
@@ -104,6 +106,7 @@ def loss(s: Settings, steps: int = 1) -> Loss:
     if weights != {"bank": 1}:
         terms = {name: losses.logged(f"loss/{name}", x) for name, x in terms.items()}
     total = losses.weighted_sum(*((x, terms[k]) for k, x in weights.items() if k != "fresh_keys"))
+    total = mixup.mixed_rows(total, s.augment.mixup) if s.augment.mixup else total
     total = losses.ramped(total, c.ramp * steps) if c.ramp else total
     fresh = c.batch_weight, terms["fresh_keys"]
     return losses.weighted_sum((1, total), fresh) if c.batch_weight else total

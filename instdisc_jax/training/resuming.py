@@ -29,11 +29,9 @@ def same_images(split: Split, run: epath.Path) -> bool:
     return 2 * len(found.items() & stored.items()) >= max(len(stored), 1)
 
 
-def stored_split(
-    dataset: Dataset, listed: Split, stored: layout.Manifest, path: epath.Path
-) -> Split:
+def stored_split(dataset: Dataset, stored: layout.Manifest, path: epath.Path) -> Split:
     """Returns the run's images in the bank's order. A folder may have gained and lost files."""
-    ids = layout.read_ids(path)
+    ids, listed = layout.read_ids(path), dataset.train
     split = dataset.with_ids(ids, stored.fingerprint)
     if split is None:
         raise InputError(

@@ -11,8 +11,9 @@ from instdisc_jax.data.split import Dataset, Split
 from instdisc_jax.method.arithmetic import pack
 from instdisc_jax.method.step import State, Weights
 from instdisc_jax.models import vit
+from instdisc_jax.models.resnet import RESNETS
 from instdisc_jax.runs import checkpoint
-from instdisc_jax.runs.embedding import Embedder
+from instdisc_jax.runs.embedding import Embedder, Features
 from instdisc_jax.runs.snapshot import Pretrained, Snapshot
 from instdisc_jax.settings.keys import Settings
 from instdisc_jax.training import adapting, recipe
@@ -34,6 +35,8 @@ def _inherited_weights(
     for new, old in zip(recipe.untrained(s), (parent.params, parent.stats), strict=True):
         kept = old.keys() - {"readout"} if with_head else old.keys() & {"backbone"}
         weights.append(new | {name: old[name] for name in kept})
+        if s.model.name in RESNETS:  # It may have fewer stages.
+            weights[-1]["backbone"] = {name: old["backbone"][name] for name in new["backbone"]}
         if s.model.name in vit.VITS and "backbone" in new and s.data.aspect == 1:
             count = len(new["backbone"]["positions"])
             positions = vit.positions_for(old["backbone"]["positions"], count)
@@ -48,25 +51,30 @@ def first_state(
     dataset: Dataset,
     split: Split,
     parent: Snapshot | Pretrained | None,
+    taught: Features | None = None,
 ) -> State:
     """Returns the mapped state of a new run.
 
     From a parent, the backbone carries over; the head if it has the same form and is to be trained
-    further; and then the bank, if the images are the same too. `bank.init` overrules its rows.
+    further; and then the bank, if the images are the same too. `bank.init` or a teacher's
+    rows, `taught`, overrule its rows.
     """
     weights, rows, valid = None, None, np.ones(1, bool)
     if parent:
         theirs = parent.settings.model
-        keeps_head = (s.model.head, s.model.dim) == (theirs.head, theirs.dim) and s.train.epochs > 0
+        same = all(getattr(s.model, x) == getattr(theirs, x) for x in ("head", "dim", "stages"))
+        keeps_head = same and s.train.epochs > 0
         weights = _inherited_weights(s, parent, keeps_head)
         if keeps_head and isinstance(parent, Snapshot) and same_images(split, parent.path):
             rows = devices.take_share(parent.bank)
         elif s.model.head == "adapter" and not keeps_head:
             weights[1]["head"], rows, valid = adapting.adapt(s, path, dataset, split, weights)
-        elif not s.bank.init:
+        elif not (s.bank.init or taught):
             rows, valid = Embedder.of(s, devices.replicate(weights)).features(split)
     if s.bank.init:
         rows, valid = devices.take_share(s.given["bank.init"]), np.ones(1, bool)
+    if taught:
+        rows, valid = taught
     state = recipe.initial_state(s, len(split), weights)
     if rows is None:
         return state

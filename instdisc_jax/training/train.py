@@ -14,6 +14,7 @@ from etils import epath
 
 from instdisc_jax import devices
 from instdisc_jax.config import Config, flatten, refuse_code
+from instdisc_jax.convert import importing
 from instdisc_jax.data import loading, order, paths, readings
 from instdisc_jax.data.sources import arrays, open_source
 from instdisc_jax.data.split import Dataset, Split
@@ -22,9 +23,21 @@ from instdisc_jax.evaluate import readout
 from instdisc_jax.evaluate.monitor import Monitor
 from instdisc_jax.method.step import State
 from instdisc_jax.runs import checkpoint, code, hosts, layout
+from instdisc_jax.runs.embedding import Features
+from instdisc_jax.runs.snapshot import Snapshot
 from instdisc_jax.settings.keys import AUTO, CODE, GIVEN, HUB, Settings, Values, is_outside
 from instdisc_jax.settings.resolve import COLOURS, DataFacts, has_stem, resolve
-from instdisc_jax.training import budget, loop, per_image, recipe, resuming, signals, starting
+from instdisc_jax.training import (
+    adapting,
+    budget,
+    loop,
+    per_image,
+    recipe,
+    resuming,
+    signals,
+    starting,
+    teaching,
+)
 
 log = logging.getLogger(__name__)
 
@@ -79,10 +92,14 @@ def train(
     # Plan. All wrong input is refused here, before anything is compiled or written.
     with hosts.together():
         given, machine = _located(flatten(config), dataset, path), recipe.this_machine()
-        stored, split = resuming.stored_run(path), _sampled(dataset.train, given)
+        stored, teacher_size = resuming.stored_run(path), 0
+        if given["teacher"] and not stored:
+            given, teacher_size = teaching.plan(given, dataset.train, machine, trust_code)
         parent = None if stored else starting.parent(given["init"])
         if stored:
-            split = resuming.stored_split(dataset, split, stored, path)
+            split = resuming.stored_split(dataset, stored, path)
+        else:
+            split = _sampled(dataset.train, given)
         inherited, begun = (x.settings if x else None for x in (parent, stored))
         survey = loading.survey(split, _channels(given, begun or inherited, split))
         facts = DataFacts(len(split), survey.short_side, *survey[2:])
@@ -111,12 +128,13 @@ def train(
         if stored:
             step, state = checkpoint.restore(path, shapes)
         else:
+            taught = _taught(settings, path, dataset, split, teacher_size) if teacher_size else None
             if settings.train.minutes and settings.train.epochs:
                 fit = budget.epochs(settings, split, survey.channels, *time)
                 timed = resolve(given, facts, machine._replace(epochs_in_time=fit), inherited)
                 settings = settings.replace(timed.flat())
             _announce(given, settings, len(split))
-            state = starting.first_state(settings, path, dataset, split, parent)
+            state = starting.first_state(settings, path, dataset, split, parent, taught)
         if devices.is_first_host():
             fingerprint = stored.fingerprint if stored else split.checksums()
             layout.write_manifest(path, layout.Manifest(settings, len(split), fingerprint, extras))
@@ -140,6 +158,22 @@ def train(
     return True
 
 
+def _taught(s: Settings, path: epath.Path, dataset: Dataset, split: Split, size: int) -> Features:
+    """Returns the teacher's rows. A pretrained model is first adapted, in a run of its own."""
+    spare = range(len(split), min(len(split) + teaching.MOST_HELD_OUT, len(dataset.train)))
+    held_out, where = _drawn(dataset.train, spare, s.seed), s.teacher
+    log.info(
+        f"The teacher embeds {len(split)} of the {len(dataset.train)} images for the bank, and "
+        f"{len(held_out)} to test the student."
+    )
+    if importing.is_model(s.teacher):
+        where = str(path / teaching.FOLDER)
+        train(dataset, teaching.adapting_config(s, size), path / teaching.FOLDER)
+    teacher = Snapshot.load(where, trust_code=True)  # The plan has checked any code.
+    adapting.store_gallery(teacher)
+    return teaching.first_rows(teacher, path, dataset, split, held_out)
+
+
 def _save_with_readout(
     s: Settings, path: epath.Path, split: Split, step: int, state: State
 ) -> None:
@@ -156,11 +190,11 @@ def _located(config: Values, dataset: Dataset, path: epath.Path) -> Values:
         raise InputError(f"--workdir={path} is the picture folder; choose a folder inside it.")
     if paths.is_url(cache := config["data.cache_dir"]):
         raise InputError(f"data.cache_dir={cache} must be a folder on each host.")
-    if (init := config["init"]) and not init.startswith(HUB):
-        init = str(paths.locate(init))
-    files = {key: config[key] for key in ("bank.init", "data.extras") if config[key]}
-    located = {k: str(paths.locate(x)) for k, x in files.items() if not x.startswith(GIVEN)}
-    return {**config, **located, "data.source": dataset.source, "init": init}
+    keys = [key for key in ("init", "teacher", "bank.init", "data.extras") if config[key]]
+    located = {
+        k: str(paths.locate(config[k])) for k in keys if not config[k].startswith((GIVEN, HUB))
+    }
+    return {**config, **located, "data.source": dataset.source}
 
 
 def _channels(config: Values, origin: Settings | None, split: Split) -> int:
@@ -172,15 +206,22 @@ def _channels(config: Values, origin: Settings | None, split: Split) -> int:
 
 
 def _sampled(split: Split, config: Values) -> Split:
-    if (fraction := config["data.fraction"]) == 1:
+    if (fraction := config["data.fraction"]) == AUTO:
+        raise InputError("There is no teacher; give --teacher=RUN or --teacher=hf:OWNER/NAME.")
+    if fraction == 1:
         return split
-    places = np.arange(math.ceil(fraction * len(split)))
+    places = range(math.ceil(fraction * len(split)))
     if len(places) < 2 <= len(split):
         raise InputError(
             f"data.fraction={fraction} leaves one of the {len(split)} images; it is the share to "
             "train on, such as 0.1 for a tenth, and must leave at least two."
         )
-    return split.subset(np.sort(order.shuffled(places, len(split), config["seed"], 2**32 - 1)))
+    return _drawn(split, places, config["seed"])
+
+
+def _drawn(split: Split, places: range, seed: int) -> Split:
+    """Returns the images at these places in an order that the seed draws."""
+    return split.subset(np.sort(order.shuffled(np.array(places), len(split), seed, 2**32 - 1)))
 
 
 def _announce(given: Values, settings: Settings, count: int) -> None:
@@ -197,7 +238,7 @@ def _announce(given: Values, settings: Settings, count: int) -> None:
             f"better: instdisc train {shlex.quote(source)} --init={SUGGESTED}"
         )
     minor = ["data.stored_size", "data.stored_fit", "data.processes"]
-    minor += ["loss.bank_weight", "loss.batch_weight", "data.channels"]
+    minor += ["model.stages", "loss.bank_weight", "loss.batch_weight", "data.channels"]
     minor += ["data.aspect"] if settings.data.aspect == 1 else []
     minor += [] if has_stem(settings.model.name) else ["model.stem"]
     chosen = [key for key in values if given.get(key) == AUTO and values[key] and key not in minor]

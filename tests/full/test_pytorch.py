@@ -177,3 +177,20 @@ def test_the_vision_transformer_computes_what_timms_does():
     images = np.stack([scene(n, 32, 32) for n in range(2)])
     ours = jax.jit(apply)(params, stats, np.float32(images / 255))[0]["pooled"]
     assert error(ours, net(normalised(images, config.data)).detach().numpy()) < 1e-4
+
+
+def test_a_student_from_real_weights_classifies_and_is_exported(cli, trained, pictures):
+    short = "--config.train.epochs=1", "--config.data.image_size=32", "--config.optim.name=sgd"
+    cli(pictures, f"--teacher={trained}", *short, "--config.optim.weight_decay=0")
+    run, files = (
+        instdisc_jax.load("runs/distill-pictures-from-trained"),
+        [*pictures.glob("val/*/*")],
+    )
+    assert "layer4_0" not in run.params["backbone"]
+    for kind, file in ("torchvision", "net.pth"), ("onnx", "net.onnx"):
+        exec(run.export(kind, file), program := {})
+        assert error(run.embed(files), program["embed"](files)) < 1e-3
+    rows = run.gallery().classifier()(files)
+    assert (
+        np.mean([x["label"] == file.parent.name for x, file in zip(rows, files, strict=True)]) > 0.9
+    )

@@ -17,6 +17,7 @@ from benchmarks.measuring import Spread, instdisc, parser, seconds, sized, timin
 from instdisc_jax.convert.importing import is_model
 from instdisc_jax.data.split import Dataset, Split, joined
 from instdisc_jax.gallery.collection import Collection
+from instdisc_jax.gallery.store import Store
 
 MOST_FOR_TEACHER = 1500  # Queries.
 _TIMED, _ROUNDS = sized((64, 1024), (8, 8)), sized(3, 1)  # Files for the teacher, and the student.
@@ -35,7 +36,8 @@ def _held_out(dataset: Dataset) -> Split:
 
 def _files_per_second(run: Any, files: list[Path]) -> float:
     """As a new gallery embeds them, with their digests and sketches."""
-    return len(files) / seconds(lambda: run.features(files).embeddings)
+    gallery = Collection(run.encoder, files, Store(None, run.encoder.loader))
+    return len(files) / seconds(lambda: gallery.embeddings)
 
 
 def _compare_speeds(teacher: Any, student: Any, dataset: Dataset) -> None:

@@ -173,6 +173,7 @@ def test_arrays_leave_nothing_with_the_teacher_and_may_all_be_trained_on(teacher
         ({"model.dim": 8}, "has model.dim=32, not 8"),
         ({"data.white_level": 4095}, "has data.white_level=0"),
         ({"bank.momentum": 0.5}, "augment.mixup=0.5 must be 0"),
+        ({"model.frozen_stages": 1}, "must be 0 for outside:smooth"),
         ({"bank.init": "rows.npy"}, "but not both"),
         ({"train.batch_size": 7}, "cannot be split"),
     ],
@@ -220,6 +221,7 @@ def test_the_teacher_sees_what_it_has_time_for(monkeypatch, count, side, more, t
 def test_a_student_starts_from_a_short_resnet_unless_it_cannot(monkeypatch):
     usual = planned(monkeypatch, 1000, 400)[0]
     assert (usual.init, usual.model.stages, usual.model.dim) == (teaching.STUDENT, 3, 384)
+    assert (usual.model.frozen_stages, usual.train.epochs) == (1, 33)
     assert not planned(monkeypatch, 1000, 400, changes={"model.name": "swift"})[0].init
     bands = {"data.channels": 3}
     assert not planned(monkeypatch, 1000, 400, teacher=bands)[0].init

@@ -15,6 +15,11 @@ RESNETS = {
 }
 
 
+def stage_of(layer: str) -> int:
+    """Returns the stage of a ResNet's layer, by its name in the weights. The stem's is 0."""
+    return int(layer[len("layer")]) if layer.startswith("layer") else 0
+
+
 class Block(nnx.Module):
     def __init__(self, layers: Layers, inputs: int, width: int, stride: int, bottleneck: bool):
         self.outputs = 4 * width if bottleneck else width

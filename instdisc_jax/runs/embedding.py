@@ -71,7 +71,7 @@ def architecture(settings: Settings) -> encoder.Architecture:
     """Returns what the encoder depends on. Imports any backbone from outside the package."""
     model, data = dataclasses.asdict(settings.model), settings.data
     model["batch_norm_axis"] = devices.AXIS if model.pop("sync_batch_norm") else None
-    del model["momentum"]
+    del model["momentum"], model["frozen_stages"]
     factory, model["options"] = None, ()
     if is_outside(model["name"]):
         call = code.bound(settings, "model.name", {"channels": len(data.mean)})

@@ -85,6 +85,8 @@ def check_combinations(s: Settings, new_run: bool) -> None:
     if loss.batch_weight:
         several = augment.views + augment.small_views > 1
         require(several, "augment.views", "2 or more, or else loss.batch_weight 0")
+    if s.model.frozen_stages:
+        require(model.startswith("resnet"), "model.frozen_stages", f"0 for {model}")
     if augment.mixup:
         require(s.bank.momentum == 1, "augment.mixup", "0, unless bank.momentum is 1")
     if s.model.momentum:

@@ -157,6 +157,9 @@ class Model:
     readout: bool = _key(False, _ANY,
         "End by fitting a read-out, which embeds in place of the head", auto=True, since=3)
     frozen: bool = _key(False, _ANY, "The backbone does not learn", since=2)
+    frozen_stages: int = _key(AUTO, _between(0, 4),
+        "Nor do a ResNet's stem and so many stages; auto gives a pretrained student 1", auto=True,
+        since=4, if_auto=0)
     momentum: float = _key(0.0, _SHARE,
         "Of an average of the weights that embeds the last view, as in MoCo; 0 for none", since=4)
     dim: int = _key(128, _POSITIVE, "Numbers in an embedding", auto=True)

@@ -23,7 +23,9 @@ _SWIFT_BUDGETS = 4  # That a new swift takes on a CPU. After one, it is still le
 _FORWARD_SPEED = 6  # Embedding's pixels a second, over those of training with its views.
 _TEACHER_MINUTES, _TEACHER_SHARE = 7.5, 0.4  # For its pass; or of `train.minutes`.
 _LEAST_TAUGHT = 64  # Pictures, however slow the teacher.
-_STUDENT_BUDGETS, _MOST_STUDENT_EPOCHS = 8, 40
+_STUDENT_BUDGETS = 12
+# A student soon knows its pictures by heart. Of few, it sees so many images, within these epochs.
+_STUDENT_IMAGES, _STUDENT_EPOCHS = 30_000, (15, 60)
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
 _SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are too stale.
 _FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
@@ -192,7 +194,9 @@ def _epochs_for(budget: float, v: Values, count: int) -> int:
         return min(-(-_FROZEN_VIEWS // count), _FROZEN_EPOCHS)
     pixels = v["augment.views"] * (v["augment.size"] or v["data.image_size"]) ** 2
     pixels += v["augment.small_views"] * v["augment.small_size"] ** 2
-    most = _MOST_STUDENT_EPOCHS if v["teacher"] else _MOST_EPOCHS
+    most = _MOST_EPOCHS
+    if v["teacher"]:
+        most = min(max(_STUDENT_IMAGES // count, _STUDENT_EPOCHS[0]), _STUDENT_EPOCHS[1])
     return min(max(round(budget / (_cost(v) * pixels * count)), _LEAST_EPOCHS), most)
 
 
@@ -238,6 +242,9 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     )
     choose("model.stem", "small" if side <= 64 else "imagenet")
     choose("model.stages", 4)
+    choose(
+        "model.frozen_stages", int(bool(v["teacher"] and v["init"] and model.startswith("resnet")))
+    )
     choose("data.stored_size", stored_size(side, round(data.short_side * tall)))
     choose("data.stored_fit", "whole")
     crop = choose("data.eval_crop", 1.0 if _adapts(v) else KEYS["data.eval_crop"].default)
@@ -272,7 +279,7 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     muon_decay = 0.3 if long and swift else 0.1
     choose("optim.weight_decay", 5e-4 if v["optim.name"] == "sgd" else muon_decay)
     rate = 0.025 if swift and v["optim.name"] == "muon" else 0.01
-    gently = 0.003 if v["teacher"] else 0.001  # With trained weights.
+    gently = 0.002 if v["teacher"] else 0.001  # With trained weights.
     choose("optim.learning_rate", gently if v["init"] else rate)
 
     budget = _budget(machine)

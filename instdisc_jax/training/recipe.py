@@ -32,7 +32,7 @@ from instdisc_jax.method import (
     train_step,
 )
 from instdisc_jax.method.step import Augment, Batch, Metrics, State, Weights
-from instdisc_jax.models import encoder
+from instdisc_jax.models import encoder, resnet
 from instdisc_jax.runs import code
 from instdisc_jax.runs.embedding import architecture, untrained
 from instdisc_jax.settings.keys import Settings, is_outside
@@ -123,12 +123,19 @@ def _optimizer(s: Settings, steps: int = 1) -> optax.GradientTransformation:
         plain = optim.storable(code.made(s, "optim.name", optax.GradientTransformation, offered))
     else:
         plain = optim.optimizer(s.optim.name, s.optim.weight_decay, s.optim.sgd_momentum)
-    if not s.model.frozen:
+    if not (s.model.frozen or s.model.frozen_stages):
         return plain
     parts = {"learned": plain, "frozen": optax.set_to_zero()}
-    return optax.partition(
-        parts, lambda x: {k: "frozen" if k == "backbone" else "learned" for k in x}
-    )
+    return optax.partition(parts, functools.partial(_labels, s))
+
+
+def _labels(s: Settings, params: Weights) -> Weights:
+    """Returns "learned" or "frozen" for each part of the params."""
+    labels: Weights = {name: "frozen" if name == "backbone" else "learned" for name in params}
+    if not s.model.frozen:
+        late = {x: resnet.stage_of(x) > s.model.frozen_stages for x in params["backbone"]}
+        labels["backbone"] = {x: "learned" if late[x] else "frozen" for x in late}
+    return labels
 
 
 def build_step(s: Settings, num_instances: int) -> devices.Pmapped:
@@ -136,8 +143,13 @@ def build_step(s: Settings, num_instances: int) -> devices.Pmapped:
     steps = total_steps(s, num_instances)
     apply = encoder.build(architecture(s), training=True).apply
 
-    def encode(*arguments: Any) -> tuple[jax.Array, Weights]:
-        outputs, stats = apply(*arguments)
+    def held(label: str, weights: Weights) -> Weights:
+        return jax.lax.stop_gradient(weights) if label == "frozen" else weights
+
+    def encode(params: Weights, *arguments: Any) -> tuple[jax.Array, Weights]:
+        if s.model.frozen_stages:  # Their gradient would take a third of the step.
+            params = jax.tree.map(held, _labels(s, params), params)
+        outputs, stats = apply(params, *arguments)
         return outputs["embedding"], stats
 
     step = functools.partial(

@@ -238,7 +238,13 @@ def _announce(given: Values, settings: Settings, count: int) -> None:
             f"better: instdisc train {shlex.quote(source)} --init={SUGGESTED}"
         )
     minor = ["data.stored_size", "data.stored_fit", "data.processes"]
-    minor += ["model.stages", "loss.bank_weight", "loss.batch_weight", "data.channels"]
+    minor += [
+        "model.stages",
+        "model.frozen_stages",
+        "loss.bank_weight",
+        "loss.batch_weight",
+        "data.channels",
+    ]
     minor += ["data.aspect"] if settings.data.aspect == 1 else []
     minor += [] if has_stem(settings.model.name) else ["model.stem"]
     chosen = [key for key in values if given.get(key) == AUTO and values[key] and key not in minor]

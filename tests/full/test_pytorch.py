@@ -15,10 +15,12 @@ from support import finish, flags, scene, settings, small, spawn
 
 import instdisc_jax
 from instdisc_jax.config import updated
+from instdisc_jax.convert import importing
 from instdisc_jax.convert import torchvision as names
 from instdisc_jax.method import augment, optim
 from instdisc_jax.models import encoder
 from instdisc_jax.runs.embedding import architecture
+from instdisc_jax.training import teaching
 
 
 def normalised(images, data):
@@ -181,12 +183,14 @@ def test_the_vision_transformer_computes_what_timms_does():
 
 def test_a_student_from_real_weights_classifies_and_is_exported(cli, trained, pictures):
     short = "--config.train.epochs=1", "--config.data.image_size=32", "--config.optim.name=sgd"
-    cli(pictures, f"--teacher={trained}", *short, "--config.optim.weight_decay=0")
+    cli(pictures, f"--teacher={trained}", *short, "--config.optim.weight_decay=0.04")
     run, files = (
         instdisc_jax.load("runs/distill-pictures-from-trained"),
         [*pictures.glob("val/*/*")],
     )
-    assert "layer4_0" not in run.params["backbone"]
+    ours, first = run.params["backbone"], importing.read(teaching.STUDENT).params["backbone"]
+    moved = {x for x in ours if not jax.tree.all(jax.tree.map(np.array_equal, ours[x], first[x]))}
+    assert moved == {"layer2_0", "layer2_1", "layer3_0", "layer3_1"} and "layer4_0" not in ours
     for kind, file in ("torchvision", "net.pth"), ("onnx", "net.onnx"):
         exec(run.export(kind, file), program := {})
         assert error(run.embed(files), program["embed"](files)) < 1e-3

@@ -15,6 +15,7 @@ from benchmarks.measuring import mean_and_deviation, one_core_each, parser
 from instdisc_jax.config import updated
 from instdisc_jax.data import loading
 from instdisc_jax.data.crops import Framing
+from instdisc_jax.data.decode import Photo
 from instdisc_jax.data.workers import Workers
 from instdisc_jax.training.teaching import STUDENT
 
@@ -26,18 +27,18 @@ UNTAUGHT = {"init": STUDENT, "model.stages": 3, "data.image_size": 64, "train.ba
 UNTAUGHT |= {"data.eval_fit": "whole", "model.frozen_stages": 1}
 # Each arm's preset, changes, and the images that it trains on.
 ARMS: dict[str, tuple[str, dict[str, Any], int]] = {
-    "regression": ("distill", TAUGHT, 10_000),
-    "InfoNCE": ("distill", TAUGHT | {"loss.name": "infonce"}, 10_000),
+    "regression": ("distill", TAUGHT, 7000),
+    "InfoNCE": ("distill", TAUGHT | {"loss.name": "infonce"}, 7000),
     "soft targets": (
         "distill",
         TAUGHT | {"loss.bank_weight": 0.0, "loss.soft_weight": 1.0},
-        10_000,
+        7000,
     ),
-    "regression and soft targets": ("distill", TAUGHT | {"loss.soft_weight": 0.2}, 10_000),
-    "regression, random start": ("distill", TAUGHT | RANDOM | {"optim.learning_rate": 0.01}, 6500),
-    "no teacher": ("auto", UNTAUGHT, 5000),
-    "auto with soft targets": ("auto", {"loss.soft_weight": 5.0, "loss.ramp": 1.0}, 90_000),
-    "auto without": ("auto", {"loss.soft_weight": 0.0, "loss.ramp": 1.0}, 90_000),
+    "regression and soft targets": ("distill", TAUGHT | {"loss.soft_weight": 0.2}, 7000),
+    "regression, random start": ("distill", TAUGHT | RANDOM | {"optim.learning_rate": 0.01}, 4600),
+    "no teacher": ("auto", UNTAUGHT, 3500),
+    "auto with soft targets": ("auto", {"loss.soft_weight": 5.0, "loss.ramp": 1.0}, 75_000),
+    "auto without": ("auto", {"loss.soft_weight": 0.0, "loss.ramp": 1.0}, 75_000),
 }
 
 
@@ -45,6 +46,8 @@ def trial(arm: str, seed: int, pictures: Any, labels: Any, rows: Any) -> list[fl
     """Returns the kNN accuracy, that against the teacher's rows, and the seconds of the steps."""
     name, changes, images = ARMS[arm]
     held = len(pictures) // 4
+    if name == "distill":
+        pictures = np.stack([Framing(64)(Photo(x)) for x in pictures])
     changes = changes | {"seed": seed, "train.epochs": images / (len(pictures) - held)}
     changes |= {"eval.every_epochs": 0, "log.every_steps": 10}
     changes |= {"model.dim": rows.shape[1]} if name == "distill" else {}

@@ -13,9 +13,11 @@ def get_config() -> ConfigDict:
     config.data.fraction = config.model.dim = AUTO
     config.data.image_size = 64
     config.data.eval_fit = "whole"
-    # The target is the whole picture's, so views stay close to it. Stronger ones cost accuracy.
+    # A row describes the whole picture, so views stay close to that. A resized crop would also be
+    # less sharp than what the student later embeds, which costs accuracy.
     config.augment.views, config.augment.size = 1, 0
-    config.augment.min_area, config.augment.max_area = 0.85, 1.0
+    config.augment.min_area = config.augment.max_area = 1.0
+    config.augment.shift = 0.05
     config.augment.color_strength = config.augment.grey_probability = config.augment.gamma = 0.0
     config.augment.mixup = 0.5
     # A ResNet's last stage has three quarters of its weights, and little to see at this size.

@@ -113,3 +113,12 @@ def test_each_epoch_is_a_new_permutation(size):
     if size >= 1000:
         pairs = (first, second), (first, np.arange(size)), (first[1:], first[:-1])
         assert max(abs(np.corrcoef(pair)[0, 1]) for pair in pairs) < 4 / np.sqrt(size)
+
+
+def test_a_shift_moves_whole_pixels_every_way_and_a_whole_crop_blurs_nothing():
+    image = np.random.default_rng(0).integers(0, 256, (8, 16, 1), np.uint8)
+    shifting = augment.Augmentation(8, aspect=2, shift=0.125)
+    views = 255 * np.asarray(shifting(jax.random.key(0), np.stack([image] * 200))[0])
+    padded = np.pad(image, [(1, 1), (2, 2), (0, 0)], "reflect")
+    expected = {padded[y : y + 8, x : x + 16].tobytes() for y in range(3) for x in range(5)}
+    assert {np.uint8(x.round()).tobytes() for x in views} == expected

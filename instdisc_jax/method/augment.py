@@ -56,6 +56,7 @@ class Augmentation:
     solarize_probability: float = 0.0
     max_area: float = 1.0
     aspect: float = 1.0  # A view's width over its height, which is `image_size`.
+    shift: float = 0.0
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Augmentation":
@@ -128,6 +129,8 @@ def augment(a: Augmentation, pixels: Num[Array, "H W C"], numbers: Float[Array, 
         height_to_width = a.aspect * image.shape[0] / image.shape[1]
         box = crop_box(draw(CROP_DRAWS), a.min_area, a.max_area, height_to_width)
         image = crop(image, box, a.image_size, a.aspect)
+    if a.shift:
+        image = shift(image, a.shift, draw(2))
     if a.flip:
         image = jnp.where(draw(1) < 0.5, image[:, ::-1], image)
     if a.rotation:
@@ -198,6 +201,14 @@ def crop(image: Image, box: Float[Array, "4"], size: int, aspect: float = 1) -> 
 
     wanted = sides(size, aspect)
     return _filter(image, *(weights(box[n], box[n + 2], image.shape[n], wanted[n]) for n in (0, 1)))
+
+
+def shift(image: Image, share: float, draws: Float[Array, "2"]) -> Image:
+    """Moves by whole pixels, up to a share of each side, and so blurs nothing. Edges mirror."""
+    reach = np.round(share * np.array(image.shape[:2])).astype(int)
+    padded = jnp.pad(image, [(n, n) for n in (*reach, 0)], "reflect")
+    start = (draws * (2 * reach + 1)).astype(jnp.int32)
+    return jax.lax.dynamic_slice(padded, (*start, 0), image.shape)
 
 
 def blur(image: Image, sigma: Scalar) -> Image:

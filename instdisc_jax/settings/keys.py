@@ -126,6 +126,7 @@ class Augment:
     small_views: int = _key(0, _between(0, 64), "Further views, of another size", since=3)
     small_size: int = _key(16, _between(8, 2048), "Their side", since=3)
     small_area: tuple[float, ...] = _key((0.1, 0.4), _RANGE, "Their area's range", since=3)
+    shift: float = _key(0.0, _SHARE, "By whole pixels, up to this share of a side", since=4)
     flip: bool = _key(True, _ANY, "Mirror half of the views")
     rotation: float = _key(0.0, _NOT_NEGATIVE, "Up to so many degrees either way")
     color_strength: float = _key(0.4, _SHARE, "Of brightness, contrast and saturation jitter")

@@ -245,7 +245,8 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     choose(
         "model.frozen_stages", int(bool(v["teacher"] and v["init"] and model.startswith("resnet")))
     )
-    choose("data.stored_size", stored_size(side, round(data.short_side * tall)))
+    stored = side if v["teacher"] else stored_size(side, round(data.short_side * tall))
+    choose("data.stored_size", stored)
     choose("data.stored_fit", "whole")
     crop = choose("data.eval_crop", 1.0 if _adapts(v) else KEYS["data.eval_crop"].default)
     choose("data.eval_fit", "whole" if crop == 1 else "floor")

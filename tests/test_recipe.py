@@ -69,6 +69,7 @@ def test_every_preset_resolves_to_its_pinned_values():
             TWO_CORES if case["cpu"] else FOUR_CARDS,
         )
         parent = settings({"model.name": "resnet18", "model.dim": 512}) if name == "adapt" else None
+        config |= case.get("planned", {})  # What follows from a teacher.
         found = resolve(config, DataFacts(*case["data"]), machine, parent).flat()
         assert {k: x for k, x in found.items() if x != plain[k]} == flatten(case["values"]), name
 

@@ -23,11 +23,16 @@ from instdisc_jax import devices
 from instdisc_jax.cli import _parse, main
 from instdisc_jax.training import recipe
 
+STUDENT = flags({"train.epochs": 1, "optim.weight_decay": 0})
 # The arguments of each, and words that it prints at its end.
 BENCHMARKS = {
     "bank": ("", "shared negatives:"),
     "classifiers": ("", "linear, 1,000 ×"),
     "classifying": ("accuracy {trained}", "position, 28 labels"),
+    "distilling": (
+        "{pictures} --workdir=student --timed --teacher={trained} " + shlex.join(STUDENT),
+        "ONNX Runtime on one thread",
+    ),
     "duplicates": ("{trained} {pictures}", "pairs found"),
     "embedding": ("--models resnet18 --sides 16 --eager", "times the fastest"),
     "exploring": ("jobs {trained} --only search cluster", "cluster"),

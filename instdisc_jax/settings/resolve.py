@@ -24,7 +24,7 @@ _FORWARD_SPEED = 6  # Embedding's pixels a second, over those of training with i
 _TEACHER_MINUTES, _TEACHER_SHARE = 7.5, 0.4  # For its pass; or of `train.minutes`.
 _LEAST_TAUGHT = 64  # Pictures, however slow the teacher.
 _STUDENT_BUDGETS = 12
-# A student soon knows its pictures by heart. Of few, it sees so many images, within these epochs.
+# A pretrained student soon knows its pictures by heart. It sees so many, within these epochs.
 _STUDENT_IMAGES, _STUDENT_EPOCHS = 30_000, (15, 60)
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
 _SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are too stale.
@@ -194,9 +194,9 @@ def _epochs_for(budget: float, v: Values, count: int) -> int:
         return min(-(-_FROZEN_VIEWS // count), _FROZEN_EPOCHS)
     pixels = v["augment.views"] * (v["augment.size"] or v["data.image_size"]) ** 2
     pixels += v["augment.small_views"] * v["augment.small_size"] ** 2
-    most = _MOST_EPOCHS
-    if v["teacher"]:
-        most = min(max(_STUDENT_IMAGES // count, _STUDENT_EPOCHS[0]), _STUDENT_EPOCHS[1])
+    most = _STUDENT_EPOCHS[1] if v["teacher"] else _MOST_EPOCHS
+    if v["teacher"] and v["init"]:
+        most = min(max(_STUDENT_IMAGES // count, _STUDENT_EPOCHS[0]), most)
     return min(max(round(budget / (_cost(v) * pixels * count)), _LEAST_EPOCHS), most)
 
 

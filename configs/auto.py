@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     # Several views: one view leads in short runs on few images, but falls behind on more.
     config.augment.views = config.augment.size = AUTO
     config.augment.min_area = config.augment.max_area = AUTO
-    # Soft targets gained a little in one long run on few images. That gain is not established.
+    # Soft targets gain nothing, so a new run has none. A run that was begun with them keeps them.
     config.model.readout = config.loss.soft_weight = config.loss.ramp = AUTO
     config.data.eval_crop, config.data.eval_fit = 1.0, AUTO
     config.augment.hue_ratio = 0.25

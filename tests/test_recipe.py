@@ -121,21 +121,21 @@ def test_a_mirrored_embedder_averages_each_image_with_its_mirror_image(cli, trai
 @pytest.mark.parametrize(
     ("count", "changes", "expected"),
     [
-        (5000, {}, ["swift_deep", 16, 5.0, 1.0, 0.3]),
-        (20_000, {}, ["swift", 16, 5.0, 1.0, 0.3]),
-        (20_000, {"train.minutes": 20.0}, ["swift_deep", 16, 5.0, 1.0, 0.3]),
+        (5000, {}, ["swift_deep", 16, 0.0, 1.0, 0.3]),
+        (20_000, {}, ["swift", 16, 0.0, 1.0, 0.3]),
+        (20_000, {"train.minutes": 20.0}, ["swift_deep", 16, 0.0, 1.0, 0.3]),
         (500_000, {}, ["swift", 16, 0.0, 0.0, 0.1]),  # Too few epochs.
-        (5000, {"augment.views": 2}, ["swift_deep", 24, 5.0, 1.0, 0.3]),
+        (5000, {"augment.views": 2}, ["swift_deep", 24, 0.0, 1.0, 0.3]),
         (5000, {"loss.name": "nce", "model.name": "tiny"}, ["tiny", 0, 0.0, 0.0, 0.1]),
-        (5000, {"optim.name": "sgd"}, ["swift_deep", 16, 5.0, 1.0, 5e-4]),
-        (5000, {"loss.temperature": 0.05}, ["swift_deep", 16, 0.0, 0.0, 0.3]),
+        (5000, {"optim.name": "sgd"}, ["swift_deep", 16, 0.0, 1.0, 5e-4]),
+        (500_000, {"loss.soft_weight": 2.0}, ["swift", 16, 2.0, 1.0, 0.1]),
         (5000, {"train.minutes": 0.5}, ["swift", 16, 0.0, 0.0, 0.1]),
-        (5000, {"model.name": "tiny"}, ["tiny", 0, 5.0, 1.0, 0.1]),
-        (5000, {"optim.weight_decay": 0.05}, ["swift_deep", 16, 5.0, 1.0, 0.05]),
+        (5000, {"model.name": "tiny"}, ["tiny", 0, 0.0, 1.0, 0.1]),
+        (5000, {"optim.weight_decay": 0.05}, ["swift_deep", 16, 0.0, 1.0, 0.05]),
         (5000, {"loss.soft_weight": 2.0, "loss.ramp": 0.5}, ["swift_deep", 16, 2.0, 0.5, 0.3]),
     ],
 )
-def test_auto_takes_soft_targets_and_more_decay_only_in_long_runs(count, changes, expected):
+def test_auto_takes_a_ramp_and_more_decay_only_in_long_runs(count, changes, expected):
     config = resolved(updated(instdisc_jax.preset("auto"), changes), count, 32).flat()
     keys = "model.name", "augment.size", "loss.soft_weight", "loss.ramp", "optim.weight_decay"
     assert [config[key] for key in keys] == expected

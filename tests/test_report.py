@@ -64,7 +64,7 @@ def test_the_verdict_is_right_with_and_without_labels(cli, kind, pictures, tmp_p
     changes = {
         "train.epochs": 100 if kind == "good" else 20,
         "log.every_steps": 10,
-        "loss.soft_weight": 0.0,
+        "loss.ramp": 0.0,
     } | RUNS[kind]
     cli("train", pictures, "--workdir=run", *flags(changes))
     (tmp_path / "flat").mkdir()

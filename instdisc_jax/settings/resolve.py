@@ -27,7 +27,7 @@ _STUDENT_BUDGETS = 12
 # A pretrained student soon knows its pictures by heart. It sees so many, within these epochs.
 _STUDENT_IMAGES, _STUDENT_EPOCHS = 30_000, (15, 60)
 _LEAST_EPOCHS, _MOST_EPOCHS = 5, 400
-_SOFT_EPOCHS = 20  # Soft targets trust the bank. With fewer epochs its rows are too stale.
+_LONG_EPOCHS = 20  # From here on, the bank term is ramped, and a swift decays more.
 _FROZEN_VIEWS, _FROZEN_EPOCHS = 6000, 3  # A head has learned what it can from so many.
 _DEEP_PIXELS = 8e6  # Of all pictures. Up to there, a CPU has time for the deeper swift.
 _READOUT_IMAGES = 256  # Twice the directions that a read-out usually keeps.
@@ -270,13 +270,10 @@ def _chosen(values: dict[str, Any], data: DataFacts, machine: Machine) -> dict[s
     given = v["train.epochs"]
     long = (
         _epochs_for(standard * scale, v, data.images) if given == AUTO else given
-    ) >= _SOFT_EPOCHS
+    ) >= _LONG_EPOCHS
     long = long and v["loss.name"] == "infonce" and not v["init"]
     long = long and v["loss.bank_weight"] and v["loss.batch_weight"]
-    sharper = v["loss.soft_temperature"] < v["loss.temperature"]
-    choose(
-        "loss.ramp", 1.0 if choose("loss.soft_weight", 5.0 if long and sharper else 0.0) else 0.0
-    )
+    choose("loss.ramp", 1.0 if choose("loss.soft_weight", 0.0) or long else 0.0)
     muon_decay = 0.3 if long and swift else 0.1
     choose("optim.weight_decay", 5e-4 if v["optim.name"] == "sgd" else muon_decay)
     rate = 0.025 if swift and v["optim.name"] == "muon" else 0.01

@@ -102,7 +102,7 @@ assert torch.cuda.is_available() or '$rehearse' == 'true', 'PyTorch finds no car
     presets)
       for file in "$(dirname "$main")"/configs/[!_]*.py; do
         preset=$(basename "$file" .py)
-        [ "$preset" != adapt ] || continue # It needs a downloaded model.
+        [[ $preset != adapt && $preset != distill ]] || continue # They need downloaded models.
         run "$main" train "$photos" --config="$preset" --workdir="$out/presets/$preset" \
           --config.train.batch_size=$batch --config.train.stop_after_steps=2 "${toy[@]}"
         echo "$preset took two steps"
